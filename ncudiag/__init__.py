@@ -1,0 +1,1 @@
+"""Priced diagnoses, SQL and charts from Nsight Compute exports."""

@@ -1,0 +1,3 @@
+from ncudiag.cli.main import main
+
+main()

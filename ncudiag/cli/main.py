@@ -1,0 +1,77 @@
+"""The `ncudiag` command."""
+
+import os
+import sys
+from importlib import import_module
+from typing import Any
+
+import click
+
+from ncudiag.errors import NcudiagError
+from ncudiag.render.text import plain
+from ncudiag.version import __version__
+
+BAD_INPUT = 2
+INTERRUPTED = 130
+BROKEN_PIPE = 141
+
+# Command -> the module of this package that defines it, loaded on use so that start-up stays quick.
+COMMANDS = {
+    "diagnose": "diagnose",
+    "simulate": "simulate",
+    "project": "project",
+    "profile": "profile",
+    "diff": "diff",
+    "ingest": "store",
+    "runs": "store",
+    "remove": "store",
+    "analyze": "store",
+    "sql": "sql",
+    "export": "sql",
+    "chart": "chart",
+    "report": "report",
+    "explain": "explain",
+    "chips": "chips",
+    "occupancy": "chips",
+    "demo": "demo",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        command: click.Command = getattr(import_module(f"ncudiag.cli.{COMMANDS[cmd_name]}"), cmd_name)
+        return command
+
+    def invoke(self, ctx: click.Context) -> Any:
+        # click would exit 1 on the last two, which here means that a gate failed.
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            ctx.exit(BROKEN_PIPE)
+        except (NcudiagError, OSError) as error:
+            click.echo("Error: " + "\n".join(map(plain, str(error).split("\n"))), err=True)
+            ctx.exit(BAD_INPUT)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            ctx.exit(INTERRUPTED)
+
+
+@click.group("ncudiag", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="ncudiag")
+def main() -> None:
+    """What limits a CUDA kernel, what to change, and how much that will gain.
+
+    A RUN is an Nsight Compute export or report, a folder of its pages, - for standard input, or the name of a
+    stored run. RUN#ID picks one launch.
+
+    \b
+    Example:
+      ncu --set full --csv --page raw ./app > app.csv
+      ncudiag diagnose app.csv
+    """

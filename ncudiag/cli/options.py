@@ -1,0 +1,55 @@
+"""Options and output that commands share."""
+
+import json
+import os
+import shutil
+import sys
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+from ncudiag.render.text import plain
+
+Command = TypeVar("Command", bound=Callable[..., Any])
+
+PIPED_WIDTH = 80
+WIDEST = 110
+
+db_option = click.option(
+    "--db",
+    type=click.Path(path_type=Path),
+    help="The store. Default: $NCUDIAG_DB, else ncudiag.duckdb in this folder.",
+)
+chip_option = click.option("--chip", metavar="NAME|FILE", help="The board, where the export does not name it.")
+decimal_option = click.option(
+    "--decimal", type=click.Choice(["point", "comma"]), help="The file's decimal mark, where it is ambiguous."
+)
+kernel_option = click.option("--kernel", metavar="TEXT", help="Only launches whose kernel name contains TEXT.")
+launch_option = click.option("--launch", type=int, metavar="ID", help="Only the launch with this ID.")
+
+
+def format_option(*formats: str) -> Callable[[Command], Command]:
+    """`--format`, passed as `output_format`. The first format is the default."""
+    choices = formats or ("terminal", "json", "markdown")
+    return click.option("--format", "output_format", type=click.Choice(choices), default=choices[0], show_default=True)
+
+
+def screen_width() -> int:
+    if not sys.stdout.isatty() and "COLUMNS" not in os.environ:
+        return PIPED_WIDTH
+    return max(40, min(shutil.get_terminal_size((PIPED_WIDTH, 24)).columns, WIDEST))
+
+
+def use_colour() -> bool:
+    return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def warn(messages: Iterable[str]) -> None:
+    for message in messages:
+        click.echo(f"Warning: {plain(message)}", err=True)
+
+
+def echo_json(document: object) -> None:
+    click.echo(json.dumps(document, indent=2 if sys.stdout.isatty() else None, allow_nan=False))

@@ -1,0 +1,1 @@
+"""What each counter means: the only place that knows the profilers' metric names."""

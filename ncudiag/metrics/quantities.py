@@ -1,0 +1,126 @@
+"""From a launch's metrics to the catalogue's quantities, and those that follow from them."""
+
+from functools import lru_cache
+from math import isfinite, prod
+
+from ncudiag.launch import Launch
+from ncudiag.metrics.catalogue import CATALOGUE, KNOWN_METRICS, STALL_REASONS, TENSOR_TYPES, WARP_SIZE, Source
+
+Quantities = dict[str, float]
+"""A quantity that the export cannot give is absent."""
+
+NS_PER_S = 1e9
+# No counter is negative or wider than 64 bits; anything else is a damaged value, and so missing.
+_LARGEST = 2.0**64
+_SMALLEST = 1e-12
+# A zero here means that the profiler could not measure it.
+_NEVER_ZERO = (
+    *("duration_ns", "cycles", "active_cycles", "active_cycles_max", "active_share", "sm_hz", "memory_hz", "l2_hz"),
+    *("rated_sm_hz", "rated_memory_hz", "sms", "usable_sms", "bus_bits", "l2_bytes", "max_warps", "max_blocks"),
+    *("grid_size", "block_size", "instructions", "scheduler_instructions", "scheduler_instructions_max"),
+    *("active_lanes", "working_lanes", "theoretical_warps", "theoretical_occupancy", "achieved_warps"),
+    *("achieved_occupancy", "warp_cycles_per_issue", "load_sector_use", "store_sector_use", "shared_efficiency"),
+)
+_FLOPS = {"add": 1, "mul": 1, "fma": 2}
+_OPERATIONS = [
+    (f"flop_{kind}", [(f"thread_{prefix}{op}", f"thread_{prefix}{op}_per_cycle", flop) for op, flop in _FLOPS.items()])
+    for prefix, kind in (("f", "fp32"), ("d", "fp64"), ("h", "fp16"))
+]
+_TENSOR_OPS = [f"tensor_ops_{kind}" for kind in TENSOR_TYPES]
+_STALLS = [(f"stall_{reason}", f"stall_share_{reason}", f"stall_samples_{reason}") for reason in STALL_REASONS]
+
+
+def quantities(launch: Launch) -> Quantities:
+    metrics = launch.metrics
+    found: Quantities = {}
+    while_active = []
+    for name, (metric, scale, active) in _sources_among(KNOWN_METRICS.intersection(metrics)):
+        value = metrics[metric]
+        if _SMALLEST < value < _LARGEST or value == 0:
+            found[name] = value * scale
+            if active:
+                while_active.append(name)
+    for name in _NEVER_ZERO:
+        if found.get(name) == 0:
+            del found[name]
+    _add_shape(found, launch)
+    _add_time(found)
+    for name in while_active:
+        found[name] *= found.get("active_share", 1.0)
+    _add_traffic(found)
+    _add_operations(found)
+    _add_stalls(found)
+    return found
+
+
+@lru_cache(maxsize=64)
+def _sources_among(present: frozenset[str]) -> list[tuple[str, Source]]:
+    """The launches of a run share their metrics, so the choice among sources is made once."""
+    choices = (
+        (name, next((source for source in quantity.sources if source.metric in present), None))
+        for name, quantity in CATALOGUE.items()
+    )
+    return [(name, source) for name, source in choices if source]
+
+
+def _add_shape(found: Quantities, launch: Launch) -> None:
+    for name, dimensions in (("grid_size", launch.grid), ("block_size", launch.block)):
+        if name not in found and dimensions and 0 < prod(dimensions) < _LARGEST:
+            found[name] = float(prod(dimensions))
+    if "grid_size" in found and "block_size" in found:
+        found["warps_launched"] = found["grid_size"] * -(-found["block_size"] // WARP_SIZE)
+    if "shared_static" in found and "shared_dynamic" in found:
+        found["shared_bytes"] = found["shared_static"] + found["shared_dynamic"]
+
+
+def _add_time(found: Quantities) -> None:
+    ns, cycles, hz = found.get("duration_ns"), found.get("cycles"), found.get("sm_hz")
+    if ns and cycles and not hz:
+        found["sm_hz"] = cycles / ns * NS_PER_S
+    elif ns and hz and not cycles:
+        found["cycles"] = ns * hz / NS_PER_S
+    if "active_cycles" in found and "cycles" in found:
+        found["active_share"] = min(1.0, found["active_cycles"] / found["cycles"])
+    elif "active_share" not in found and found.get("ipc") and found.get("ipc_elapsed"):
+        found["active_share"] = min(1.0, found["ipc_elapsed"] / found["ipc"])
+
+
+def _add_traffic(found: Quantities) -> None:
+    for total, read, write in (
+        ("dram_bytes", "dram_read_bytes", "dram_write_bytes"),
+        ("dram_rate", "dram_read_rate", "dram_write_rate"),
+    ):
+        if read in found and write in found:
+            found[total] = found[read] + found[write]
+    if ns := found.get("duration_ns"):
+        if "dram_bytes" in found:
+            found.setdefault("dram_rate", found["dram_bytes"] / ns * NS_PER_S)
+        elif "dram_rate" in found:
+            found["dram_bytes"] = found["dram_rate"] * ns / NS_PER_S
+
+
+def _add_operations(found: Quantities) -> None:
+    cycles = found.get("cycles")
+    for total, operations in _OPERATIONS:
+        flop, complete = 0.0, True
+        for count, rate, weight in operations:
+            if count not in found and cycles and rate in found:
+                found[count] = found[rate] * cycles
+            complete = complete and count in found
+            flop += weight * found.get(count, 0.0)
+        if complete:
+            found[total] = flop
+    if counted := [found[name] for name in _TENSOR_OPS if name in found]:
+        found["flop_tensor"] = sum(counted)
+
+
+def _add_stalls(found: Quantities) -> None:
+    """Give each reason as a share of all resident warp cycles, however it was measured."""
+    for column, whole in ((0, found.get("warp_cycles_per_issue")), (2, None)):
+        values = {names[1]: found[names[column]] for names in _STALLS if names[column] in found}
+        # A few reasons picked with --metrics do not add up to the whole.
+        total = sum(values.values()) if len(values) > len(_STALLS) // 2 else whole
+        if values and total and isfinite(total):
+            for share, value in values.items():
+                found.setdefault(share, min(1.0, value / total))
+            return

@@ -1,0 +1,1 @@
+"""Work, time, waves and clocks: the one model behind every answer."""
