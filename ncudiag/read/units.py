@@ -1,0 +1,43 @@
+"""A printed unit as a base unit and the power of ten that leads there."""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+
+class Unit(NamedTuple):
+    base: str
+    exponent: int = 0
+    """Kept apart from the value, so that `332.16` us is exactly 332160 ns."""
+
+
+# ncu's prefixes are decimal, also for bytes: a block's 1024 reserved bytes print as 1.02 Kbyte.
+_PREFIXES = {"": 0, "k": 3, "m": 6, "g": 9, "t": 12, "p": 15, "e": 18}
+_SECONDS = {"n": -9, "u": -6, "\u00b5": -6, "\u03bc": -6, "m": -3, "": 0}
+_NS_EXPONENT = 9
+_SIMPLE = {
+    **{prefix + name: Unit(name, power) for prefix, power in _PREFIXES.items() for name in ("byte", "hz")},
+    **{prefix + "bytes": Unit("byte", power) for prefix, power in _PREFIXES.items() if prefix},
+    **{
+        prefix + name: Unit("s", power)
+        for prefix, power in _SECONDS.items()
+        for name in ("s", "sec", "second", "seconds")
+    },
+}
+
+
+@lru_cache(maxsize=1024)
+def parse_unit(text: str) -> Unit:
+    """Any other unit (`sector`, `%`, `inst/cycle`) stays as it is."""
+    over, slash, under = (part.strip() for part in text.partition("/"))
+    top = _SIMPLE.get(over.lower(), Unit(over))
+    if not slash:
+        return Unit("ns", top.exponent + _NS_EXPONENT) if top.base == "s" else top
+    bottom = _SIMPLE.get(under.lower(), Unit(under))
+    if top.base == "s":
+        top = Unit("ns", top.exponent + _NS_EXPONENT)
+    if (top.base.lower(), bottom.base) == ("cycle", "s"):
+        return Unit("hz", -bottom.exponent)
+    if top.base == "%":
+        # ncu multiplies here where it should divide: 9860 %/byte prints as 9.86 %/Kbyte.
+        return Unit(f"%/{bottom.base}", bottom.exponent)
+    return Unit(f"{top.base}/{bottom.base}", top.exponent - bottom.exponent)
