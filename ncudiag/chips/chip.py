@@ -3,6 +3,9 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+# An FP16 instruction works on a pair of values.
+_FLOP_PER_FMA = {"fp32": 2, "fp16": 4, "fp64": 2}
+
 
 @dataclass(frozen=True, slots=True)
 class Chip:
@@ -30,7 +33,10 @@ class Chip:
     lanes: Mapping[str, float]
     """Thread instructions per clock per SM: fp32, fp16, fp64, fp64_convert, alu, imad, xu, shuffle."""
     latency: Mapping[str, float]
-    """Idle latency in SM cycles: fp32, fp16, fp64, alu, imad, xu, shuffle, tensor, shared, l1, l2."""
+    """Idle latency in SM cycles: fp32, fp16, fp64, alu, imad, xu, shuffle, tensor, shared, l1, l2.
+
+    Where the L2 has two partitions, l2_far is a hit in the other one.
+    """
     dram_latency_ns: float
     """Idle latency of a load that misses every cache, at the rated clocks."""
     launch_ns: float
@@ -44,8 +50,39 @@ class Chip:
     """SMs that clusters of a given size can use, where that is fewer than all."""
     assumed: tuple[str, ...] = ()
     """What had to be guessed about this board, as sentences."""
+    lock_mhz: float | None = None
+    """Where ncu's base lock holds the SM clock, if that is not `base_mhz`."""
+    tensor_mhz: float | None = None
+    """The clock behind the data sheet's tensor peaks, where that is below `boost_mhz`."""
+    block_shared_bytes: int = 48 * 1024
+    """The most shared memory that one block can ask for."""
+    shared_unit_bytes: int = 256
+    shared_reserved_bytes: int = 0
+    """What the driver adds to each block's shared memory."""
+    barriers: int | None = None
+    """Named barriers of an SM, where they can limit occupancy."""
+    max_cluster_size: int = 1
+    dram: Mapping[str, float] = field(default_factory=dict)
+    """One channel: channel_bits, row_bytes, banks, fetch_bytes, activate_ns, precharge_ns, four_activate_ns."""
 
     def dram_bytes_per_second(self, memory_mhz: float | None = None) -> float | None:
         """The peak: two transfers a clock over the whole bus."""
         mhz = memory_mhz or self.memory_mhz
         return 2 * mhz * 1e6 * self.bus_bits / 8 if mhz and self.bus_bits else None
+
+    def flop_per_second(self, kind: str, sm_mhz: float | None = None) -> float | None:
+        """The dense peak of `fp32`, `fp16` or `fp64` FMAs, or of the tensor cores, as in `tensor_bf16`."""
+        if kind.startswith("tensor_"):
+            per_clock = self.tensor_flops.get(kind.removeprefix("tensor_"))
+            mhz = sm_mhz or self.tensor_mhz or self.boost_mhz
+        else:
+            per_clock = self.lanes[kind] * _FLOP_PER_FMA[kind] if kind in _FLOP_PER_FMA else None
+            mhz = sm_mhz or self.boost_mhz
+        return per_clock * self.sms * mhz * 1e6 if per_clock and self.sms and mhz else None
+
+    def ridge(self, kind: str, sm_mhz: float | None = None, *, practical: bool = False) -> float | None:
+        """FLOP per DRAM byte above which `kind` is the limit: at peak bandwidth, or at what a stream reaches."""
+        flops, bandwidth = self.flop_per_second(kind, sm_mhz), self.dram_bytes_per_second()
+        if not flops or not bandwidth:
+            return None
+        return flops / bandwidth / (self.dram_efficiency if practical else 1)

@@ -1,0 +1,236 @@
+"""Chips from data files: an architecture's figures, overlaid with a board's or a user's own."""
+
+import re
+from collections.abc import Mapping
+from functools import cache
+from os import PathLike, fspath
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ncudiag.chips.chip import Chip
+from ncudiag.chips.toml_input import check_keys, number, read_toml
+from ncudiag.errors import UsageError
+
+FORMAT = 1
+Capability = tuple[int, int]
+
+_FOLDER = Path(__file__).parent
+_BRANDS = re.compile(r"nvidia|geforce|tesla|\(\d+\)$|[^a-z0-9]")
+# Figure -> its lowest and highest value.
+_COUNTS = {
+    "sms": (1, 10_000),
+    "schedulers": (1, 8),
+    "issue_width": (1, 4),
+    "bus_bits": (8, 1 << 20),
+    "l2_bytes": (1, 1 << 40),
+    "max_warps": (8, 256),
+    "max_blocks": (1, 256),
+    "shared_bytes": (1024, 1 << 24),
+    "block_shared_bytes": (1024, 1 << 24),
+    "shared_unit_bytes": (1, 1 << 16),
+    "shared_reserved_bytes": (0, 1 << 16),
+    "barriers": (1, 4096),
+    "max_cluster_size": (1, 256),
+}
+_AMOUNTS = {
+    **dict.fromkeys(("base_mhz", "boost_mhz", "memory_mhz", "lock_mhz", "tensor_mhz"), (10.0, 100_000.0)),
+    **dict.fromkeys(("dram_efficiency", "dram_read_efficiency"), (0.05, 1.0)),
+    "dram_latency_ns": (1.0, 10_000.0),
+    "launch_ns": (0.0, 1e6),
+}
+_MAY_BE_UNKNOWN = ("sms", "base_mhz", "boost_mhz", "memory_mhz", "bus_bits", "l2_bytes")
+_TENSOR_TYPES = ("fp16", "fp16_acc16", "bf16", "tf32", "fp8", "int8", "fp4", "fp64")
+# Table -> its keys, and the range of its values.
+_TABLES: dict[str, tuple[tuple[str, ...], float, float]] = {
+    "lanes": (("fp32", "fp16", "fp64", "fp64_convert", "alu", "imad", "xu", "shuffle"), 0.25, 4096),
+    "latency": (
+        ("fp32", "fp16", "fp64", "alu", "imad", "xu", "shuffle", "tensor", "shared", "l1", "l2", "l2_far"),
+        1,
+        10_000,
+    ),
+    "tensor_flops": (_TENSOR_TYPES, 1, 1e7),
+    "dram": (
+        ("channel_bits", "row_bytes", "banks", "fetch_bytes", "activate_ns", "precharge_ns", "four_activate_ns"),
+        1,
+        1 << 16,
+    ),
+    "cluster_sms": (tuple(map(str, range(2, 17))), 1, 10_000),
+}
+_TEXTS = ("name", "title", "architecture", "compute_capability", "extends")
+_KEYS = ("format", *_TEXTS, "device_names", "geforce", *_COUNTS, *_AMOUNTS, *_TABLES)
+
+
+class Figure(NamedTuple):
+    name: str
+    value: float
+    certainty: str | None
+    source: str | None
+
+
+def load_chip(name_or_path: str | PathLike[str] | Chip) -> Chip:
+    """A listed board by name (`h100`, `RTX 4090`, `Tesla V100-PCIE-16GB`), or a chip file of your own."""
+    if isinstance(name_or_path, Chip):
+        return name_or_path
+    name = _listed(name_or_path)
+    return board(name) if name else build(_own_file(name_or_path))
+
+
+def list_chips() -> list[Chip]:
+    """The listed boards, oldest architecture first."""
+    return [board(name) for capability in capabilities() for name in architecture(capability)["boards"]]
+
+
+def figures(name_or_path: str | PathLike[str]) -> list[Figure]:
+    """Every figure of a board, with how certain it is and where it is from."""
+    name = _listed(name_or_path)
+    document = board_document(name) if name else _own_file(name_or_path)
+    entries = [(key, document[key]) for key in (*_COUNTS, *_AMOUNTS) if key in document]
+    entries += [(f"{table}.{key}", entry) for table in _TABLES for key, entry in document.get(table, {}).items()]
+    sources = _shipped("sources")
+    found = []
+    for key, entry in entries:
+        certainty, source = (entry.get("certainty"), entry.get("source")) if isinstance(entry, dict) else (None, None)
+        found.append(Figure(key, _value(entry), certainty, sources.get(source, source)))
+    return found
+
+
+def spelling(name: str) -> str:
+    """What is left of a name without brands, case, punctuation and nvprof's device number."""
+    return _BRANDS.sub("", name.casefold().strip())
+
+
+@cache
+def capabilities() -> list[Capability]:
+    return sorted(filter(None, (parse_capability(path.stem) for path in (_FOLDER / "architectures").iterdir())))
+
+
+def parse_capability(text: object) -> Capability | None:
+    found = re.fullmatch(r"(\d{1,2})(?:[.,](\d))?0*", str(text).strip(), re.ASCII)
+    return (int(found[1]), int(found[2] or 0)) if found and int(found[1]) else None
+
+
+def nearest_capability(capability: Capability) -> Capability:
+    """The newest described architecture that is no newer than `capability`."""
+    return max((known for known in capabilities() if known <= capability), default=capabilities()[0])
+
+
+@cache
+def architecture(capability: Capability, geforce: bool = False) -> dict[str, Any]:
+    if geforce:
+        full_rate = architecture(capability)
+        return _overlaid(full_rate, {"tensor_flops": full_rate.get("geforce_tensor_flops", {})})
+    document = _shipped("architectures/{}.{}".format(*nearest_capability(capability)))
+    parent = parse_capability(document.get("extends"))
+    return _overlaid(architecture(parent), document) if parent else document
+
+
+@cache
+def board(name: str) -> Chip:
+    return build(board_document(name))
+
+
+def board_document(name: str) -> dict[str, Any]:
+    return _on_architecture({"name": name, **_shipped(f"boards/{name}")}, name)
+
+
+def board_called(text: str, names: list[str] | None = None) -> str | None:
+    """The listed board, among `names`, that `text` is a spelling of."""
+    wanted = spelling(text)
+    names = _board_names() if names is None else names
+    if own := [name for name in names if spelling(name) == wanted]:
+        return own[0]
+    for name in names:
+        document = _shipped(f"boards/{name}")
+        if wanted in map(spelling, (document["title"], *document["device_names"])):
+            return name
+    return None
+
+
+def build(document: Mapping[str, Any]) -> Chip:
+    values: dict[str, Any] = dict.fromkeys(_MAY_BE_UNKNOWN)
+    values |= {key: _value(document[key]) for key in (*_COUNTS, *_AMOUNTS) if key in document}
+    values |= {key: int(values[key]) for key in _COUNTS if values.get(key)}
+    values |= {table: {key: _value(entry) for key, entry in document.get(table, {}).items()} for table in _TABLES}
+    values["cluster_sms"] = {int(size): int(sms) for size, sms in values["cluster_sms"].items()}
+    values["compute_capability"] = parse_capability(document["compute_capability"])
+    return Chip(name=document["name"], title=document["title"], architecture=document["architecture"], **values)
+
+
+@cache
+def _shipped(name: str) -> dict[str, Any]:
+    return read_toml(_FOLDER / f"{name}.toml", "chip file")
+
+
+@cache
+def _board_names() -> list[str]:
+    return sorted(path.stem for path in (_FOLDER / "boards").glob("*.toml"))
+
+
+def _listed(name_or_path: str | PathLike[str]) -> str | None:
+    text = fspath(name_or_path)
+    is_path = not isinstance(name_or_path, str) or "/" in text or "\\" in text
+    return None if is_path else board_called(text)
+
+
+def _value(entry: Any) -> Any:
+    return entry.get("value") if isinstance(entry, dict) else entry
+
+
+def _overlaid(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    tables = {key: {**under.get(key, {}), **over.get(key, {})} for key in (*_TABLES, "geforce_tensor_flops")}
+    return {**under, **over, **tables}
+
+
+def _on_architecture(document: Mapping[str, Any], where: str) -> dict[str, Any]:
+    capability = parse_capability(document.get("compute_capability"))
+    if capability is None:
+        raise UsageError(f'{where} needs a compute capability, as in compute_capability = "9.0", or extends = "h100".')
+    return _overlaid(architecture(capability, bool(document.get("geforce"))), document)
+
+
+def _own_file(name_or_path: str | PathLike[str]) -> dict[str, Any]:
+    from os.path import exists
+
+    path = Path(name_or_path)
+    if not fspath(name_or_path) or not exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
+        names = ", ".join(_board_names())
+        raise UsageError(f"'{fspath(name_or_path)[:200]}' is neither a listed chip nor a file. The chips are: {names}.")
+    document = read_toml(path, "chip file")
+    _check(document, str(path))
+    document = {"name": path.stem, "title": document.get("name", path.stem), **document}
+    if "extends" not in document:
+        return _on_architecture(document, str(path))
+    parent = board_called(document["extends"])
+    if parent is None:
+        raise UsageError(f"{path}: extends must name a listed chip: {', '.join(_board_names())}.")
+    merged = _overlaid(board_document(parent), document)
+    if "sms" in document:
+        # Which SMs a cluster can use follows from the parent's own floorsweeping.
+        merged["cluster_sms"] = document.get("cluster_sms", {})
+    return _on_architecture(merged, str(path))
+
+
+def _check(document: Mapping[str, Any], where: str) -> None:
+    if document.get("format", FORMAT) != FORMAT:
+        raise UsageError(f"{where} is not in chip file format {FORMAT}, the one that this version of ncudiag reads.")
+    check_keys(document, _KEYS, where)
+    for key, entry in document.items():
+        if key in _TEXTS and not isinstance(entry, str):
+            raise UsageError(f"{where}: {key} must be text in quotes.")
+        if key in _TABLES:
+            keys, low, high = _TABLES[key]
+            if not isinstance(entry, dict):
+                raise UsageError(f"{where}: {key} must be a table, as in [{key}].")
+            check_keys(entry, keys, f"{where}: [{key}]")
+            for name, figure in entry.items():
+                _check_figure(figure, f"{where}: {key}.{name}", low, high, whole=False)
+        elif limits := _COUNTS.get(key) or _AMOUNTS.get(key):
+            _check_figure(entry, f"{where}: {key}", *limits, whole=key in _COUNTS)
+
+
+def _check_figure(entry: object, where: str, low: float, high: float, *, whole: bool) -> None:
+    if isinstance(entry, dict):
+        check_keys(entry, ("value", "certainty", "source"), where)
+        if not all(isinstance(entry.get(key, ""), str) for key in ("certainty", "source")):
+            raise UsageError(f"{where}: certainty and source must be text in quotes.")
+    number(_value(entry), where, low, high, whole=whole)
