@@ -1,0 +1,193 @@
+"""`ingest`, `runs`, `remove` and `analyze`."""
+
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ncudiag.cli.main import BAD_INPUT
+from ncudiag.cli.options import chip_option, db_option, decimal_option, format_option, screen_width, warn
+from ncudiag.errors import NcudiagError
+from ncudiag.render import frames
+from ncudiag.render.text import duration, plain
+from ncudiag.store import Ingested, Store
+from ncudiag.store.outcomes import Progress
+from ncudiag.store.store import RUNS_QUERY
+
+_BAR_DELAY_S = 0.5
+_CLEAR_LINE = "\r\x1b[K"
+_BAR = "{desc} {percentage:3.0f}% |{bar}| {elapsed}, {remaining} left"
+_NO_TOTAL = "{desc} {elapsed}"
+
+
+def key_values(context: click.Context, option: click.Parameter, given: tuple[str, ...]) -> dict[str, str]:
+    """The callback of an option that takes KEY=VALUE, more than once."""
+    pairs: dict[str, str] = {}
+    for each in given:
+        key, mark, value = each.partition("=")
+        if not key or not mark:
+            raise click.BadParameter(f"'{plain(each)}' is not KEY=VALUE.")
+        if pairs.setdefault(key, value) != value:
+            raise click.BadParameter(f"'{plain(key)}' is given two values.")
+    return pairs
+
+
+@contextmanager
+def progress_bar() -> Iterator[Progress | None]:
+    """A bar for each stage of long work, on a terminal only."""
+    if not sys.stderr.isatty():
+        yield None
+        return
+    from tqdm import tqdm
+
+    bars: dict[str, Any] = {}
+
+    def close() -> None:
+        while bars:
+            bars.popitem()[1].close()
+
+    def show(stage: str, done: int, total: int | None) -> None:
+        if stage not in bars or done < bars[stage].n:
+            close()
+            shape = _BAR if total else _NO_TOTAL
+            bars[stage] = tqdm(desc=stage, total=total, bar_format=shape, delay=_BAR_DELAY_S, leave=False)
+        bars[stage].update(done - bars[stage].n)
+
+    try:
+        yield show
+    finally:
+        close()
+
+
+@click.command()
+@click.argument("files", nargs=-1, required=True, metavar="FILE...")
+@click.option("--name", help="The run's name. Default: the file's.")
+@click.option("--tag", "tags", multiple=True, metavar="KEY=VALUE", callback=key_values, help="Such as commit=4f2a91c.")
+@click.option("--no-analyze", is_flag=True, help="Store the measurements only; `analyze` adds the rest later.")
+@click.option("--replace", is_flag=True, help="Overwrite the stored run of the same name.")
+@chip_option
+@decimal_option
+@db_option
+def ingest(
+    files: tuple[str, ...],
+    name: str | None,
+    tags: dict[str, str],
+    no_analyze: bool,
+    replace: bool,
+    chip: str | None,
+    decimal: str | None,
+    db: Path | None,
+) -> None:
+    """Store exports as runs, and analyse them.
+
+    A FILE may be a folder, or - for standard input. Pages of one capture become one run. A file that cannot be
+    read is reported, the others go in, and the exit status is 2.
+
+    \b
+    Example:
+      ncudiag ingest app.csv --name nightly-41 --tag commit=4f2a91c
+    """
+    with progress_bar() as progress:
+        outcomes = Store(db).ingest_all(
+            files,
+            name=name,
+            tags=tags,
+            analyze=not no_analyze,
+            chip=chip,
+            decimal=decimal,
+            replace=replace,
+            progress=progress,
+            each=_tell,
+        )
+    if refused := sum(isinstance(outcome, NcudiagError) for outcome in outcomes):
+        if len(outcomes) > 1:
+            click.echo(f"{refused} of {len(outcomes)} captures could not be stored.", err=True)
+        raise click.exceptions.Exit(BAD_INPUT)
+
+
+@click.command()
+@format_option("terminal", "csv", "json", "markdown")
+@db_option
+def runs(output_format: str, db: Path | None) -> None:
+    """List the stored runs, oldest first.
+
+    \b
+    Example:
+      ncudiag runs --format json
+    """
+    store = Store(db)
+    columns: list[str] = []
+    rows = []
+    if store.path.exists():
+        with store.rows(RUNS_QUERY) as (columns, stream):
+            rows = list(stream)
+    if not rows:
+        click.echo(plain(f"No runs in {store.path}. `ncudiag ingest FILE` stores one."), err=True)
+    if output_format == "json":
+        click.echo("".join(frames.as_json(columns, rows)), nl=False)
+    elif rows and output_format == "csv":
+        click.echo("".join(frames.as_csv(columns, rows)), nl=False)
+    elif rows:
+        header = ["run", "launches", "time", "device", "stored (UTC)", "tags"]
+        lines = [_listed(dict(zip(columns, row, strict=True))) for row in rows]
+        cells = screen_width() if sys.stdout.isatty() else None
+        markdown = output_format == "markdown"
+        click.echo(frames.as_markdown(header, lines) if markdown else frames.as_table(header, lines, cells))
+
+
+@click.command()
+@click.argument("names", nargs=-1, required=True, metavar="NAME...")
+@db_option
+def remove(names: tuple[str, ...], db: Path | None) -> None:
+    """Delete stored runs.
+
+    \b
+    Example:
+      ncudiag remove nightly-41
+    """
+    Store(db).remove(names)
+    click.echo(plain(f"Removed {', '.join(names)}."))
+
+
+@click.command()
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+@chip_option
+@db_option
+def analyze(names: tuple[str, ...], chip: str | None, db: Path | None) -> None:
+    """Redo the analysis of stored runs, or of all.
+
+    Use it after `ingest --no-analyze`, after an upgrade, or to correct the chip.
+
+    \b
+    Example:
+      ncudiag analyze nightly-41 --chip h200
+    """
+    with progress_bar() as progress:
+        results = Store(db).analyze(names or None, chip=chip, progress=progress)
+    for result in results:
+        warn(result.warnings)
+        click.echo(plain(f"Analysed {result.name}: {_launches(result.launches)}."))
+
+
+def _tell(outcome: Ingested | NcudiagError) -> None:
+    if sys.stderr.isatty():
+        click.echo(_CLEAR_LINE, nl=False, err=True)
+    if isinstance(outcome, NcudiagError):
+        click.echo("Error: " + "\n".join(map(plain, str(outcome).split("\n"))), err=True)
+        return
+    warn(outcome.warnings)
+    lead = "Already stored as" if outcome.already_stored else "Stored"
+    click.echo(plain(f"{lead} {outcome.name}: {_launches(outcome.launches)}."))
+
+
+def _launches(count: int) -> str:
+    return f"{count:,} launch{'es' * (count != 1)}"
+
+
+def _listed(run: dict[str, Any]) -> list[object]:
+    device = (run["device"] or "-").removeprefix("NVIDIA ")
+    stored = f"{run['ingested_at']:%Y-%m-%d %H:%M}"
+    return [run["run"], run["launches"], duration(run["duration_ns"]), device, stored, run["tags"]]

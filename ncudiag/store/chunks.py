@@ -1,0 +1,133 @@
+"""Launches as the rows and arrays of the private tables, and back."""
+
+import json
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ncudiag.launch import Instruction, Launch, RuleResult
+
+Row = tuple[Any, ...]
+Tables = dict[str, list[Row]]
+"""Rows by private table, in its column order. Each starts with its launch's position in the chunk. Maps are JSON."""
+
+_NO_SHAPE = (None, None, None)
+
+
+@dataclass(slots=True)
+class Chunk:
+    """A few thousand launches at most: all of a run that is in memory at once."""
+
+    tables: Tables
+    """`launches` (without its chunk and run), `rule_results` and `instructions`."""
+    names: list[str]
+    values: NDArray[np.float64]
+    """Launches by names. NaN is missing."""
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def metrics(self, among: Collection[str] | None = None) -> Iterator[dict[str, float]]:
+        missing = np.isnan(self.values)
+        wanted = [i for i in np.flatnonzero(~missing.all(axis=0)).tolist() if among is None or self.names[i] in among]
+        names = [self.names[i] for i in wanted]
+        gaps = [self.names[wanted[i]] for i in np.flatnonzero(missing[:, wanted].any(axis=0))]
+        for row in self.values[:, wanted]:
+            found = dict(zip(names, row.tolist(), strict=True))
+            for name in gaps:
+                if found[name] != found[name]:
+                    del found[name]
+            yield found
+
+    def metric_views(self) -> Iterator[Mapping[str, float]]:
+        """The same as `metrics` in a tenth of the memory."""
+        columns = {name: i for i, name in enumerate(self.names)}
+        names = np.array(self.names, dtype=object)
+        return (_MetricRow(columns, names, row) for row in self.values)
+
+    def launches(self, metrics: Iterator[Mapping[str, float]]) -> Iterator[Launch]:
+        rules, instructions = _by_launch(self.tables["rule_results"]), _by_launch(self.tables["instructions"])
+        for row, measured in zip(self.tables["launches"], metrics, strict=True):
+            position, launch_id, kernel, device, capability, invocations, nvtx, process, stream = row[:9]
+            grid, block, (texts, opcodes) = row[9:12], row[12:15], row[15:]
+            yield Launch(
+                id=launch_id,
+                kernel=kernel,
+                metrics=measured,
+                texts=_decoded(texts),
+                device=device,
+                compute_capability=capability,
+                grid=None if grid == _NO_SHAPE else grid,
+                block=None if block == _NO_SHAPE else block,
+                invocations=invocations,
+                nvtx=nvtx,
+                process=process,
+                stream=stream,
+                opcodes=_decoded(opcodes),
+                rule_results=tuple(RuleResult(*each[2:]) for each in rules[position]),
+                instructions=tuple(map(_instruction, instructions[position])),
+            )
+
+
+def chunk_of(launches: Sequence[Launch], names: list[str], values: NDArray[np.float64]) -> Chunk:
+    tables: Tables = {"launches": [], "rule_results": [], "instructions": []}
+    for position, launch in enumerate(launches):
+        identity = (launch.id, launch.kernel, launch.device, launch.compute_capability, launch.invocations)
+        origin = (launch.nvtx, launch.process, launch.stream)
+        shape = (*(launch.grid or _NO_SHAPE), *(launch.block or _NO_SHAPE))
+        maps = (_encoded(launch.texts), _encoded(launch.opcodes))
+        tables["launches"].append((position, *identity, *origin, *shape, *maps))
+        tables["rule_results"] += [
+            (position, i, tip.rule, tip.section, tip.kind, tip.text, tip.speedup_type, tip.speedup_pct)
+            for i, tip in enumerate(launch.rule_results)
+        ]
+        tables["instructions"] += [
+            (position, i, at.address, at.sass, at.file, at.line, at.source, _encoded(at.counters), _encoded(at.stalls))
+            for i, at in enumerate(launch.instructions)
+        ]
+    return Chunk(tables, list(names), values.reshape(len(launches), len(names)))
+
+
+class _MetricRow(Mapping[str, float]):
+    def __init__(self, columns: dict[str, int], names: NDArray[Any], row: NDArray[np.float64]) -> None:
+        self._columns, self._names, self._row = columns, names, row
+
+    def __getitem__(self, name: str) -> float:
+        value: float = self._row.item(self._columns[name])
+        if value != value:
+            raise KeyError(name)
+        return value
+
+    def __iter__(self) -> Iterator[str]:
+        measured: list[str] = self._names[~np.isnan(self._row)].tolist()
+        return iter(measured)
+
+    def __len__(self) -> int:
+        return int(np.count_nonzero(~np.isnan(self._row)))
+
+    def __repr__(self) -> str:
+        return repr(dict(self))
+
+
+def _encoded(mapping: Mapping[str, Any]) -> str | None:
+    return json.dumps(dict(mapping)) if mapping else None
+
+
+def _decoded(text: str | None) -> dict[str, Any]:
+    return json.loads(text) if text else {}
+
+
+def _instruction(row: Row) -> Instruction:
+    address, sass, file, line, source, counters, stalls = row[2:]
+    return Instruction(address, sass, file, line, source, _decoded(counters), _decoded(stalls))
+
+
+def _by_launch(rows: list[Row]) -> dict[int, list[Row]]:
+    grouped = defaultdict(list)
+    for row in rows:
+        grouped[row[0]].append(row)
+    return grouped

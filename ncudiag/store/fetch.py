@@ -1,0 +1,123 @@
+"""Stored runs back out of the private tables."""
+
+from difflib import get_close_matches
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from duckdb import DuckDBPyConnection as Connection
+
+from ncudiag.errors import UsageError
+from ncudiag.launch import Capture, Launch, Run
+from ncudiag.store.chunks import Chunk, Tables
+
+# A full launch takes 130 kB as a dictionary. Larger runs keep their metrics in arrays.
+_MOST_AS_DICTIONARIES = 1000
+_NAMES_SHOWN = 5
+_COLUMNS = {
+    "launches": "* EXCLUDE (launch_key, chunk_key, run, texts, opcodes), to_json(texts), to_json(opcodes)",
+    "rule_results": "* EXCLUDE (launch_key)",
+    "instructions": "* EXCLUDE (launch_key, counters, stalls), to_json(counters), to_json(stalls)",
+}
+
+
+class StoredRun(NamedTuple):
+    name: str
+    first_key: int
+    launches: int
+    digest: str
+    tags: dict[str, str]
+    chip_option: str | None
+    analyzed: bool
+    capture: Capture
+
+    @property
+    def keys(self) -> str:
+        """The SQL test for a key of one of its launches."""
+        return f"BETWEEN {self.first_key} AND {self.first_key + self.launches - 1}"
+
+
+class Span(NamedTuple):
+    """Neighbouring launches of one chunk."""
+
+    chunk_key: int
+    first_key: int
+    launches: int
+
+
+def stored_runs(connection: Connection) -> dict[str, StoredRun]:
+    """By name, oldest first."""
+    rows = connection.execute(
+        "SELECT run, first_key, launch_count, digest, tags, chip_option, analyzed_at IS NOT NULL,"
+        " producer, producer_version, command, clock_control, cache_control"
+        " FROM _private.runs ORDER BY first_key"
+    ).fetchall()
+    return {row[0]: StoredRun._make((*row[:7], Capture(*row[7:]))) for row in rows}
+
+
+def find(runs: dict[str, StoredRun], name: str, path: Path, *, could_be_file: bool = False) -> StoredRun:
+    if name in runs:
+        return runs[name]
+    near = get_close_matches(name, runs, _NAMES_SHOWN)
+    newest = list(runs)[: -_NAMES_SHOWN - 1 : -1]
+    hint = (
+        f"Near names: {', '.join(near)}." if near else f"The newest: {', '.join(newest)}." if runs else "It is empty."
+    )
+    lead = "no such file, and no" if could_be_file else "no"
+    raise UsageError(f"{name}: {lead} stored run of that name in {path}. {hint}")
+
+
+def spans(connection: Connection, run: StoredRun) -> list[Span]:
+    rows = connection.execute(
+        f"SELECT chunk_key, min(launch_key), count(*) FROM _private.launches WHERE launch_key {run.keys}"
+        " GROUP BY chunk_key ORDER BY chunk_key"
+    ).fetchall()
+    return [Span(*row) for row in rows]
+
+
+def load_run(connection: Connection, run: StoredRun, launch_id: int | None) -> Run:
+    launches: list[Launch] = []
+    for span in spans(connection, run) if launch_id is None else _spans_of_launch(connection, run, launch_id):
+        chunk = fetch_chunk(connection, span)
+        small = launch_id is not None or run.launches <= _MOST_AS_DICTIONARIES
+        launches += chunk.launches(chunk.metrics() if small else chunk.metric_views())
+    ((units, warnings),) = connection.execute(
+        f"SELECT units, warnings FROM _private.runs WHERE first_key = {run.first_key}"
+    ).fetchall()
+    return Run(run.name, launches, run.capture, units, tuple(warnings), run.tags)
+
+
+def fetch_chunk(connection: Connection, span: Span) -> Chunk:
+    first = span.first_key
+    within = f"launch_key BETWEEN {first} AND {first + span.launches - 1}"
+    tables: Tables = {
+        table: connection.execute(
+            f"SELECT launch_key - {first}, {columns} FROM _private.{table} WHERE {within} ORDER BY 1, 2"
+        ).fetchall()
+        for table, columns in _COLUMNS.items()
+    }
+    varying = connection.execute(
+        f"SELECT launch_key, metric_key, value FROM _private.metric_values WHERE {within} AND value IS NOT NULL"
+    ).fetchnumpy()
+    constant = connection.execute(
+        f"SELECT metric_key, value FROM _private.metric_constants WHERE chunk_key = {span.chunk_key}"
+    ).fetchnumpy()
+    names = dict(connection.execute("SELECT metric_key, metric FROM _private.metric_names").fetchall())
+    present = np.zeros(len(names), dtype=bool)
+    present[varying["metric_key"]] = present[constant["metric_key"]] = True
+    column_of = np.cumsum(present) - 1
+    values = np.full((span.launches, np.count_nonzero(present)), np.nan)
+    values[:, column_of[constant["metric_key"]]] = constant["value"]
+    values[np.asarray(varying["launch_key"]) - first, column_of[varying["metric_key"]]] = varying["value"]
+    return Chunk(tables, [names[key] for key in np.flatnonzero(present).tolist()], values)
+
+
+def _spans_of_launch(connection: Connection, run: StoredRun, launch_id: int) -> list[Span]:
+    of_run = f"FROM _private.launches WHERE launch_key {run.keys}"
+    rows = connection.execute(
+        f"SELECT chunk_key, launch_key, 1 {of_run} AND launch_id = {launch_id:d} ORDER BY launch_key"
+    ).fetchall()
+    if not rows:
+        ((least, most),) = connection.execute(f"SELECT min(launch_id), max(launch_id) {of_run}").fetchall()
+        raise UsageError(f"{run.name} has no launch {launch_id}. Its IDs run from {least} to {most}.")
+    return [Span(*row) for row in rows]

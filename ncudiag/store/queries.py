@@ -1,0 +1,26 @@
+"""The named queries, one file each in `schemas/queries`."""
+
+import re
+from typing import NamedTuple
+
+from ncudiag.bundled import SCHEMAS
+
+_PARAMETER = re.compile(r"^-- \$(\w+): (.+)$", re.MULTILINE)
+
+
+class NamedQuery(NamedTuple):
+    name: str
+    description: str
+    parameters: dict[str, str]
+    """Name -> meaning. Each may be left out."""
+    sql: str
+
+
+def named_queries() -> dict[str, NamedQuery]:
+    """The queries that `Store.sql` takes by name."""
+    found = {}
+    for file in sorted((SCHEMAS / "queries").glob("*.sql")):
+        text = file.read_text(encoding="utf-8")
+        description = text.partition("\n")[0].removeprefix("-- ")
+        found[file.stem] = NamedQuery(file.stem, description, dict(_PARAMETER.findall(text)), text)
+    return found

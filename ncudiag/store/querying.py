@@ -1,0 +1,106 @@
+"""A user's SQL, on a connection that can only read the store or the Parquet folder."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import duckdb
+from duckdb import DuckDBPyConnection as Connection
+
+from ncudiag.errors import StoreError, UsageError
+from ncudiag.store import parquet, schema
+from ncudiag.store.connection import reading
+from ncudiag.store.queries import named_queries
+
+Parameters = Mapping[str, object] | Sequence[object] | None
+
+_NAME = re.compile(r"[\w./\\-]+")
+_WORD = re.compile(rb"\w+")
+_QUERY_WORDS = {"select", "from", "with", "values", "table", "pivot", "unpivot", "describe", "show", "summarize"}
+_PREFIXES = {"explain", "analyze", "analyse"}
+_ZONED = "TIME ZONE"
+_ROWS_AT_ONCE = 10_000
+_INSTEAD = "To save a result, redirect --format csv to a file. To change the store, use ingest, analyze or remove."
+_MISTAKES = (
+    duckdb.ProgrammingError,
+    duckdb.DataError,
+    duckdb.NotSupportedError,
+    duckdb.PermissionException,
+)
+
+
+@contextmanager
+def answer(path: Path, query: str, parameters: Parameters, *, zones_as_text: bool = False) -> Iterator[Connection]:
+    """A connection with the result waiting on it."""
+    text, parameters = _resolved(query, parameters)
+    with parquet.reading_folder(path) if path.is_dir() else reading(path) as connection:
+        # A read-only connection still lets COPY write files.
+        if connection.execute("SELECT current_setting('enable_external_access')").fetchall()[0][0]:
+            connection.execute("SET enable_external_access = false")
+        connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        try:
+            statement = _only_statement(connection, text)
+            result = connection.execute(statement, parameters)
+            if zones_as_text and any(_ZONED in str(column[1]) for column in result.description):
+                columns = ", ".join(_unzoned(i, *column[:2]) for i, column in enumerate(result.description, 1))
+                result = connection.execute(f"SELECT {columns} FROM ({statement}\n)", parameters)
+            yield result
+        except _MISTAKES as error:
+            raise StoreError(_explained(error)) from error
+
+
+def rows_of(result: Connection) -> Iterator[tuple[Any, ...]]:
+    while rows := result.fetchmany(_ROWS_AT_ONCE):
+        yield from rows
+
+
+def _unzoned(position: int, name: str, kind: object) -> str:
+    """DuckDB needs pytz to hand over a time with a zone, such as now()."""
+    value = f"CAST(#{position} AS VARCHAR)" if _ZONED in str(kind) else f"#{position}"
+    return value + ' AS "' + name.replace('"', '""') + '"'
+
+
+def _resolved(query: str, parameters: Parameters) -> tuple[str, Parameters]:
+    if not _NAME.fullmatch(query.strip()) or query.strip().lower() in _QUERY_WORDS:
+        return query, dict(parameters) if isinstance(parameters, Mapping) else parameters
+    known = named_queries()
+    named = known.get(query.strip())
+    if not named:
+        near = get_close_matches(query, known) or known
+        raise UsageError(f"'{query}' is neither SQL nor a named query. Try one of: {', '.join(near)}.")
+    given = parameters or {}
+    if not isinstance(given, Mapping) or not given.keys() <= named.parameters.keys():
+        raise UsageError(f"{named.name} takes only these parameters, by name: {', '.join(named.parameters)}.")
+    return named.sql, dict.fromkeys(named.parameters) | dict(given)
+
+
+def _only_statement(connection: Connection, text: str) -> str:
+    try:
+        encoded = text.encode()
+    except UnicodeEncodeError:
+        raise UsageError("The query is not valid Unicode.") from None
+    connection.extract_statements(text)
+    tokens = [(offset, kind) for offset, kind in duckdb.tokenize(text) if kind != duckdb.token_type.comment]
+    ends = [offset for offset, _ in tokens if encoded[offset : offset + 1] == b";"]
+    inner = [offset for offset, _ in tokens if offset not in ends]
+    if not inner:
+        raise UsageError("The query is empty.")
+    keywords = [_WORD.match(encoded, offset) for offset, kind in tokens if kind == duckdb.token_type.keyword]
+    words = [word[0].decode().lower() for word in keywords if word]
+    verb = "copy" if "copy" in words else next((word for word in words if word not in _PREFIXES), "this")
+    if verb not in _QUERY_WORDS:
+        raise StoreError(f"sql only reads, so it does not run {verb.upper()}. {_INSTEAD}")
+    if any(inner[0] < end < inner[-1] for end in ends):
+        raise UsageError("sql runs one query at a time, and only reads. Join the steps with WITH.")
+    return encoded[inner[0] : next((end for end in ends if end > inner[-1]), None)].decode()
+
+
+def _explained(error: duckdb.Error) -> str:
+    if isinstance(error, duckdb.PermissionException):
+        return "sql reads the store and no other file. To join other files, open the store in a DuckDB client."
+    if isinstance(error, duckdb.CatalogException) and "Table with name" in str(error):
+        return f"{str(error).splitlines()[0]}\nThe views: {', '.join(view.name for view in schema.views())}."
+    return str(error)

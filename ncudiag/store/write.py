@@ -1,0 +1,144 @@
+"""Rows into the private tables, and out of them. The caller holds the transaction."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from duckdb import DuckDBPyConnection as Connection
+from numpy.typing import NDArray
+
+from ncudiag.chips import list_chips
+from ncudiag.chips.chip import Chip
+from ncudiag.errors import ExportError
+from ncudiag.model.units import UNITS
+from ncudiag.store.analysis import DERIVED_TABLES
+from ncudiag.store.chunks import Chunk, Row, Tables
+from ncudiag.store.fetch import StoredRun
+from ncudiag.version import __version__
+
+_MEASURED_TABLES = ("launches", "metric_values", "rule_results", "instructions")
+_NULLABLE: dict[str, Any] = {"BIGINT": "Int64", "UBIGINT": "UInt64", "BOOLEAN": "boolean"}
+
+
+def now() -> datetime:
+    return datetime.now(UTC).replace(tzinfo=None)
+
+
+def next_key(connection: Connection) -> int:
+    return int(
+        connection.execute("SELECT coalesce(max(first_key + launch_count), 0) FROM _private.runs").fetchall()[0][0]
+    )
+
+
+def add_run(connection: Connection, row: Mapping[str, object]) -> None:
+    """Maps are given as JSON."""
+    values = ", ".join("CAST(? AS JSON)" if name in ("tags", "units") else "?" for name in row)
+    connection.execute(f"INSERT INTO _private.runs ({', '.join(row)}) VALUES ({values})", list(row.values()))
+
+
+def add_chunk(connection: Connection, run: str, key: int, chunk: Chunk, units: Mapping[str, str]) -> None:
+    """`key` is that of the chunk's first launch."""
+    launches = [(row[0], key, run, *row[1:]) for row in chunk.tables["launches"]]
+    add_tables(connection, key, chunk.tables | {"launches": launches})
+    by_metric = chunk.values.T
+    measured = ~np.isnan(by_metric).all(axis=1)
+    constant = (by_metric == by_metric[:, :1]).all(axis=1)
+    metric_keys = _metric_keys(connection, [(name, units.get(name)) for name in chunk.names])
+    _append(
+        connection,
+        "metric_constants",
+        [np.full(np.count_nonzero(constant), key, np.int32), metric_keys[constant], by_metric[constant, 0]],
+    )
+    # In key order, so that DuckDB's minimum and maximum for each block tell where a metric lies.
+    varying = np.flatnonzero(measured & ~constant)
+    varying = varying[np.argsort(metric_keys[varying])]
+    launch_keys = np.arange(key, key + len(chunk), dtype=np.int32)
+    _append(
+        connection,
+        "metric_values",
+        [np.tile(launch_keys, len(varying)), np.repeat(metric_keys[varying], len(chunk)), by_metric[varying].ravel()],
+    )
+
+
+def add_tables(connection: Connection, key: int, tables: Tables) -> None:
+    for table, rows in tables.items():
+        _add_rows(connection, table, rows, key)
+
+
+def note_analysis(connection: Connection, run: str, chip_option: str | None) -> None:
+    connection.execute(
+        "UPDATE _private.runs SET analyzed_at = ?, analyzed_by = ?, chip_option = ? WHERE run = ?",
+        [now(), __version__, chip_option, run],
+    )
+
+
+def refresh_references(connection: Connection, met: Iterable[Chip]) -> None:
+    """Bring the hardware units and chips up to this version. A listed chip outranks one launch's view of it."""
+    connection.execute("DELETE FROM _private.hardware_units")
+    _add_rows(connection, "hardware_units", [(name, *unit) for name, unit in UNITS.items()])
+    chips = {chip.name: chip for chip in (*met, *list_chips())}
+    connection.execute("DELETE FROM _private.chips WHERE list_contains(?, chip)", [list(chips)])
+    _add_rows(connection, "chips", [_chip_row(chip) for chip in chips.values()])
+
+
+def delete_derived(connection: Connection, run: StoredRun) -> None:
+    for table in DERIVED_TABLES:
+        connection.execute(f"DELETE FROM _private.{table} WHERE launch_key {run.keys}")
+
+
+def delete_run(connection: Connection, run: StoredRun) -> None:
+    delete_derived(connection, run)
+    for table in _MEASURED_TABLES:
+        connection.execute(f"DELETE FROM _private.{table} WHERE launch_key {run.keys}")
+    connection.execute(f"DELETE FROM _private.metric_constants WHERE chunk_key {run.keys}")
+    connection.execute(f"DELETE FROM _private.runs WHERE first_key = {run.first_key}")
+
+
+def _chip_row(chip: Chip) -> Row:
+    return (
+        *(chip.name, chip.title, chip.architecture, ".".join(map(str, chip.compute_capability)), chip.sms),
+        *(chip.base_mhz, chip.boost_mhz, chip.memory_mhz, chip.l2_bytes, chip.dram_bytes_per_second()),
+        *(chip.lanes.get("fp32"), chip.lanes.get("fp64"), chip.tensor_flops.get("fp16")),
+    )
+
+
+def _metric_keys(connection: Connection, metrics: list[tuple[str, str | None]]) -> NDArray[np.int32]:
+    stored = connection.execute("SELECT metric, unit, metric_key FROM _private.metric_names").fetchall()
+    keys = {(name, unit): key for name, unit, key in stored}
+    new = [(keys.setdefault(metric, len(keys)), *metric) for metric in metrics if metric not in keys]
+    _add_rows(connection, "metric_names", new)
+    return np.array([keys[metric] for metric in metrics], dtype=np.int32)
+
+
+def _add_rows(connection: Connection, table: str, rows: list[Row], key: int | None = None) -> None:
+    """`key` turns the positions in the first column into launch keys."""
+    if not rows:
+        return
+    described = connection.execute(f"DESCRIBE _private.{table}").fetchall()
+    cells = np.array(rows, dtype=object)
+    columns = [_column(name, kind, values) for (name, kind, *_), values in zip(described, cells.T, strict=True)]
+    if key is not None:
+        columns[0] += key
+    maps = [i for i, (_, kind, *_) in enumerate(described) if kind.startswith("MAP")]
+    _append(connection, table, columns, maps)
+
+
+def _column(name: str, kind: str, values: NDArray[Any]) -> Any:
+    if kind == "DOUBLE":
+        return values.astype(np.float64)
+    if kind != "INTEGER" and kind not in _NULLABLE:
+        return pd.Series(values, dtype=object)
+    try:
+        return values.astype(np.int32) if kind == "INTEGER" else pd.array(values, dtype=_NULLABLE[kind])
+    except (OverflowError, TypeError, ValueError):
+        raise ExportError(f"A launch's {name} does not fit in 64 bits, so the export is probably damaged.") from None
+
+
+def _append(connection: Connection, table: str, columns: Sequence[Any], maps: Sequence[int] = ()) -> None:
+    # DuckDB finds the frame by its variable's name. A registered one would stay in memory until the commit.
+    frame = pd.DataFrame({f"c{i}": column for i, column in enumerate(columns)}, copy=False)
+    if len(frame):
+        chosen = ", ".join(f"CAST(c{i} AS JSON)" if i in maps else f"c{i}" for i in range(len(columns)))
+        connection.execute(f"INSERT INTO _private.{table} SELECT {chosen} FROM frame")

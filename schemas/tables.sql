@@ -1,0 +1,184 @@
+-- The store's private tables. Query the views of views.sql instead: these change from format to format.
+-- To change them or the views, raise FORMAT in ncudiag/store/schema.py and add upgrade_to_N.sql beside this file.
+-- There are no keys or indexes: they would triple the cost of a write, and one writer works at a time.
+
+CREATE SCHEMA _private;
+
+CREATE TABLE _private.format (version INTEGER NOT NULL);
+
+-- A run's launches have the keys from first_key to first_key + launch_count - 1, in file order.
+CREATE TABLE _private.runs (
+    first_key INTEGER NOT NULL,
+    launch_count INTEGER NOT NULL,
+    run VARCHAR NOT NULL,
+    digest VARCHAR NOT NULL,
+    ingested_at TIMESTAMP NOT NULL,
+    tags MAP(VARCHAR, VARCHAR),
+    files VARCHAR[],
+    warnings VARCHAR[],
+    units MAP(VARCHAR, VARCHAR),
+    producer VARCHAR,
+    producer_version VARCHAR,
+    command VARCHAR,
+    clock_control VARCHAR,
+    cache_control VARCHAR,
+    chip_option VARCHAR,
+    analyzed_at TIMESTAMP,
+    analyzed_by VARCHAR
+);
+
+-- Launches are written in chunks. chunk_key is the key of a chunk's first launch.
+CREATE TABLE _private.launches (
+    launch_key INTEGER NOT NULL,
+    chunk_key INTEGER NOT NULL,
+    run VARCHAR NOT NULL,
+    launch_id BIGINT NOT NULL,
+    kernel VARCHAR NOT NULL,
+    device VARCHAR,
+    compute_capability VARCHAR,
+    invocations BIGINT NOT NULL,
+    nvtx VARCHAR,
+    process VARCHAR,
+    stream BIGINT,
+    grid_x BIGINT,
+    grid_y BIGINT,
+    grid_z BIGINT,
+    block_x BIGINT,
+    block_y BIGINT,
+    block_z BIGINT,
+    texts MAP(VARCHAR, VARCHAR),
+    opcodes MAP(VARCHAR, DOUBLE)
+);
+
+CREATE TABLE _private.metric_names (metric_key INTEGER NOT NULL, metric VARCHAR NOT NULL, unit VARCHAR);
+
+-- Written metric by metric within a chunk, so that a query skips the metrics it does not name.
+-- A missing value stays as NULL: columns of equal length line up with DuckDB's vectors, and pack a third smaller.
+CREATE TABLE _private.metric_values (launch_key INTEGER NOT NULL, metric_key INTEGER NOT NULL, value DOUBLE);
+
+-- Metrics that have one value throughout a chunk: device attributes, and the counters of idle units.
+CREATE TABLE _private.metric_constants (chunk_key INTEGER NOT NULL, metric_key INTEGER NOT NULL, value DOUBLE);
+
+CREATE TABLE _private.rule_results (
+    launch_key INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    rule VARCHAR,
+    section VARCHAR,
+    kind VARCHAR,
+    text VARCHAR,
+    speedup_type VARCHAR,
+    speedup_pct DOUBLE
+);
+
+CREATE TABLE _private.instructions (
+    launch_key INTEGER NOT NULL,
+    position INTEGER NOT NULL,
+    address UBIGINT,
+    sass VARCHAR,
+    file VARCHAR,
+    line BIGINT,
+    source VARCHAR,
+    counters MAP(VARCHAR, DOUBLE),
+    stalls MAP(VARCHAR, DOUBLE)
+);
+
+-- From here on, everything follows from the tables above, and `analyze` writes it anew.
+
+CREATE TABLE _private.everyday (
+    launch_key INTEGER NOT NULL,
+    short_name VARCHAR,
+    duration_ns DOUBLE,
+    sm_hz DOUBLE,
+    memory_hz DOUBLE,
+    grid_size DOUBLE,
+    block_size DOUBLE,
+    registers DOUBLE,
+    shared_bytes DOUBLE,
+    waves DOUBLE,
+    theoretical_occupancy DOUBLE,
+    achieved_occupancy DOUBLE,
+    instructions DOUBLE,
+    ipc DOUBLE,
+    busy_sm DOUBLE,
+    busy_dram DOUBLE,
+    busy_tensor DOUBLE,
+    busy_fp64 DOUBLE,
+    l1_hit_rate DOUBLE,
+    l2_hit_rate DOUBLE,
+    dram_bytes DOUBLE,
+    dram_rate DOUBLE,
+    flop_fp32 DOUBLE,
+    flop_fp64 DOUBLE,
+    flop_tensor DOUBLE,
+    local_loads DOUBLE,
+    local_stores DOUBLE
+);
+
+CREATE TABLE _private.verdicts (
+    launch_key INTEGER NOT NULL,
+    error VARCHAR,
+    chip VARCHAR,
+    clock_state VARCHAR,
+    adjusted_ns DOUBLE,
+    expected_ns DOUBLE,
+    limiter VARCHAR,
+    verdict VARCHAR,
+    at_limit BOOLEAN,
+    top_cause VARCHAR,
+    top_speedup DOUBLE,
+    time_to_win_ns DOUBLE
+);
+
+CREATE TABLE _private.findings (
+    launch_key INTEGER NOT NULL,
+    rank INTEGER NOT NULL,
+    cause VARCHAR,
+    title VARCHAR,
+    speedup DOUBLE,
+    speedup_low DOUBLE,
+    speedup_high DOUBLE,
+    evidence VARCHAR,
+    advice VARCHAR,
+    triton_advice VARCHAR,
+    next_limiter VARCHAR,
+    file VARCHAR,
+    line BIGINT
+);
+
+CREATE TABLE _private.stalls (
+    launch_key INTEGER NOT NULL,
+    reason VARCHAR,
+    share DOUBLE,
+    hardware_unit VARCHAR,
+    waits_for VARCHAR
+);
+
+CREATE TABLE _private.loads (launch_key INTEGER NOT NULL, hardware_unit VARCHAR, share DOUBLE);
+
+CREATE TABLE _private.comparisons (
+    launch_key INTEGER NOT NULL,
+    quantity VARCHAR,
+    unit VARCHAR,
+    expected DOUBLE,
+    measured DOUBLE,
+    hardware_unit VARCHAR,
+    gap BOOLEAN
+);
+
+CREATE TABLE _private.hardware_units (hardware_unit VARCHAR NOT NULL, title VARCHAR, part VARCHAR);
+
+CREATE TABLE _private.chips (
+    chip VARCHAR NOT NULL,
+    title VARCHAR,
+    architecture VARCHAR,
+    compute_capability VARCHAR,
+    sms BIGINT,
+    base_mhz DOUBLE,
+    boost_mhz DOUBLE,
+    memory_mhz DOUBLE,
+    l2_bytes BIGINT,
+    dram_bytes_per_s DOUBLE,
+    fp32_lanes DOUBLE,
+    fp64_lanes DOUBLE,
+    tensor_fp16_flop DOUBLE
+);

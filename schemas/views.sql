@@ -1,0 +1,283 @@
+-- The public views. A later release may add views and columns, but keeps these as they are.
+--
+-- The comment above a view describes it. Each column stands on a line of its own, with its unit in brackets and
+-- its meaning. Both go into the store's catalogue and into docs/reference/views.md.
+
+-- One row for each stored run.
+CREATE OR REPLACE VIEW runs AS
+SELECT
+    r.run,  -- [text] The run's name.
+    r.ingested_at,  -- [UTC] When it was stored.
+    r.tags,  -- [map] What `--tag` gave: `tags['commit']`.
+    r.launch_count AS launches,  -- [count] Its rows in `launches`.
+    t.kernels,  -- [count] Different kernel names.
+    t.duration_ns,  -- [ns] The time of all its launches and invocations.
+    t.device,  -- [text] The board's name, else the chip that the analysis assumed. Several are joined by commas.
+    r.producer,  -- [text] `ncu` or `nvprof`.
+    r.producer_version,  -- [text] The profiler's version, where the files state it.
+    r.command,  -- [text] The command line, where the files state it.
+    r.clock_control,  -- [text] `none`, `base`, `boost` or `force-boost`, where the files state it.
+    r.cache_control,  -- [text] The profiler's `--cache-control`, where the files state it.
+    r.files,  -- [list] The files that it was read from.
+    r.warnings,  -- [list] What was amiss in those files.
+    r.digest,  -- [text] A hash of their content.
+    r.analyzed_at,  -- [UTC] When it was last analysed. NULL if it never was.
+    r.analyzed_by  -- [text] The version of ncudiag that analysed it.
+FROM _private.runs r
+JOIN (
+    SELECT l.run, count(DISTINCT l.kernel) AS kernels, sum(e.duration_ns * l.invocations) AS duration_ns,
+        array_to_string(list_sort(list_distinct(list(DISTINCT coalesce(l.device, v.chip)))), ', ') AS device
+    FROM _private.launches l
+    JOIN _private.everyday e USING (launch_key)
+    LEFT JOIN _private.verdicts v USING (launch_key)
+    GROUP BY l.run
+) t USING (run);
+
+-- One row for each launch, with the everyday quantities under one name on every chip and page. The columns from
+-- `chip` on come from the analysis.
+CREATE OR REPLACE VIEW launches AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The export's ID, else the position from 0.
+    l.kernel,  -- [text] The kernel's full name.
+    e.short_name,  -- [text] The name without parameters and namespaces. Several kernels can share it.
+    l.nvtx,  -- [text] Enclosing NVTX ranges, outermost first, joined by `/`.
+    l.device,  -- [text] The board's name, where the export has it.
+    l.compute_capability,  -- [text] Such as `9.0`.
+    l.process,  -- [text] The profiled process.
+    l.stream,  -- [id] The CUDA stream.
+    l.invocations,  -- [count] 1, unless the row is from a summary.
+    e.duration_ns,  -- [ns] The measured time of one invocation.
+    e.sm_hz / 1e6 AS sm_mhz,  -- [MHz] The measured SM clock.
+    e.memory_hz / 1e6 AS memory_mhz,  -- [MHz] The measured DRAM clock.
+    l.grid_x,  -- [block] The grid along x.
+    l.grid_y,  -- [block] The grid along y.
+    l.grid_z,  -- [block] The grid along z.
+    l.block_x,  -- [thread] A block along x.
+    l.block_y,  -- [thread] A block along y.
+    l.block_z,  -- [thread] A block along z.
+    TRY_CAST(e.grid_size AS BIGINT) AS grid_size,  -- [block] Blocks in the grid.
+    TRY_CAST(e.block_size AS BIGINT) AS block_size,  -- [thread] Threads in a block.
+    TRY_CAST(e.registers AS BIGINT) AS registers,  -- [register] Registers for each thread.
+    TRY_CAST(e.shared_bytes AS BIGINT) AS shared_bytes,  -- [byte] Static and dynamic shared memory for each block.
+    e.waves,  -- [ratio] The grid over the blocks that the chip holds at once.
+    100 * e.theoretical_occupancy AS theoretical_occupancy_pct,  -- [%] Warps that fit on an SM, of its most.
+    100 * e.achieved_occupancy AS achieved_occupancy_pct,  -- [%] Warps that were on an active SM, of its most.
+    e.instructions,  -- [inst] Warp instructions executed.
+    e.ipc,  -- [inst/cycle] Warp instructions in an active cycle of an SM.
+    100 * e.busy_sm AS sm_busy_pct,  -- [%] The SM's busiest unit: ncu's compute throughput.
+    100 * e.busy_dram AS dram_busy_pct,  -- [%] DRAM throughput, of its peak.
+    100 * e.busy_tensor AS tensor_busy_pct,  -- [%] The tensor cores, over the whole duration.
+    100 * e.busy_fp64 AS fp64_busy_pct,  -- [%] The FP64 pipe, over the whole duration.
+    100 * e.l1_hit_rate AS l1_hit_pct,  -- [%] Sectors found in L1.
+    100 * e.l2_hit_rate AS l2_hit_pct,  -- [%] Sectors found in L2. Replay passes can push it above 100.
+    e.dram_bytes,  -- [byte] Read from and written to DRAM.
+    e.dram_rate AS dram_bytes_per_s,  -- [byte/s] The same as a rate.
+    e.flop_fp32 AS fp32_flop,  -- [FLOP] FP32 adds, multiplies and FMAs. An FMA counts twice.
+    e.flop_fp64 AS fp64_flop,  -- [FLOP] The same in FP64.
+    e.flop_tensor AS tensor_flop,  -- [FLOP] Tensor-core operations of every type.
+    e.local_loads,  -- [inst] Warp loads from local memory: spills, and arrays indexed at run time.
+    e.local_stores,  -- [inst] Warp stores to local memory.
+    v.chip,  -- [text] The chip that the analysis assumed: a row of `chips`.
+    v.clock_state,  -- [text] `base` (locked at base), `rated`, `throttled` or `unknown`.
+    v.adjusted_ns,  -- [ns] The time at the rated clock. NULL if the clock is unknown or the kernel could not hold it.
+    v.expected_ns,  -- [ns] The time that the chip should take for this work.
+    v.limiter,  -- [text] What the time goes to.
+    v.verdict,  -- [text] The diagnosis in a sentence or two.
+    v.at_limit,  -- [boolean] It runs at a hardware limit, and no fix is worth making.
+    v.top_cause,  -- [text] The cause of the first finding.
+    v.top_speedup,  -- [ratio] The gain of fixing that cause.
+    v.time_to_win_ns,  -- [ns] What the best fix, or the joint one, would save over all invocations.
+    v.error AS analysis_error  -- [text] Why this launch could not be analysed. NULL if it could.
+FROM _private.launches l
+JOIN _private.everyday e USING (launch_key)
+LEFT JOIN _private.verdicts v USING (launch_key);
+
+-- Every number of every launch, also those that ncudiag does not know. A value that was not measured has no row.
+CREATE OR REPLACE VIEW metrics AS
+SELECT
+    m.run,  -- [text] The run's name.
+    m.launch_id,  -- [id] The launch.
+    m.kernel,  -- [text] The kernel's full name.
+    m.metric,  -- [text] The profiler's name for it. A details label with no known name is `Section/Label`.
+    m.value,  -- [see unit] In base units, whatever prefix the export used.
+    m.unit  -- [text] Such as `ns`, `byte`, `hz` or `%`.
+FROM (
+    SELECT l.run, l.launch_id, l.kernel, n.metric, v.value, n.unit
+    FROM _private.metric_values v
+    JOIN _private.metric_names n USING (metric_key)
+    JOIN _private.launches l USING (launch_key)
+    WHERE v.value IS NOT NULL
+    UNION ALL
+    SELECT l.run, l.launch_id, l.kernel, n.metric, c.value, n.unit
+    FROM _private.metric_constants c
+    JOIN _private.metric_names n USING (metric_key)
+    JOIN _private.launches l USING (chunk_key)
+) m;
+
+-- The metrics whose value is not a number.
+CREATE OR REPLACE VIEW text_metrics AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    unnest(map_keys(l.texts)) AS metric,  -- [text] The profiler's name for it.
+    unnest(map_values(l.texts)) AS value  -- [text] As exported.
+FROM _private.launches l;
+
+-- Why warps waited, and the hardware unit that they waited on. From the analysis.
+CREATE OR REPLACE VIEW stalls AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    s.reason,  -- [text] ncu's stall reason, such as `long_scoreboard`.
+    100 * s.share AS share_pct,  -- [%] Of the cycles that resident warps spent not issuing.
+    s.hardware_unit,  -- [text] The unit behind it in this launch, named as in `pipes`.
+    u.title AS hardware_unit_title,  -- [text] The same in words.
+    s.waits_for  -- [text] What the warps waited for.
+FROM _private.stalls s
+JOIN _private.launches l USING (launch_key)
+LEFT JOIN _private.hardware_units u USING (hardware_unit);
+
+-- How busy each pipe, cache and DRAM was. From the analysis.
+CREATE OR REPLACE VIEW pipes AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    p.hardware_unit,  -- [text] Such as `fma`, `xu`, `tensor`, `l1` or `dram`.
+    u.title AS hardware_unit_title,  -- [text] The same in words.
+    u.part,  -- [text] The part of the chip: `scheduler`, `math`, `l1`, `l2`, `dram` or `control`.
+    100 * p.share AS busy_pct  -- [%] Of its peak, over the whole duration.
+FROM _private.loads p
+JOIN _private.launches l USING (launch_key)
+LEFT JOIN _private.hardware_units u USING (hardware_unit);
+
+-- Each fix that is worth making, with its gain. The gains of one launch do not add up. From the analysis.
+CREATE OR REPLACE VIEW findings AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    f.rank,  -- [count] 1 for the launch's largest gain.
+    f.cause,  -- [text] What to change, such as `bank-conflicts`.
+    f.title,  -- [text] The same in words.
+    f.speedup,  -- [ratio] The expected gain. NULL where the metrics cannot price it.
+    f.speedup_low,  -- [ratio] The low end of its range.
+    f.speedup_high,  -- [ratio] The high end of its range.
+    e.duration_ns * l.invocations * (1 - 1 / f.speedup) AS time_to_win_ns,  -- [ns] Saved over all invocations.
+    f.evidence,  -- [text] What shows it, one statement on each line.
+    f.advice,  -- [text] What to do in CUDA.
+    f.triton_advice,  -- [text] What to do in Triton, where that differs.
+    f.next_limiter,  -- [text] What would limit the launch after the fix.
+    f.file,  -- [text] The source file most to blame, where the run has a source page.
+    f.line  -- [line] The line in that file.
+FROM _private.findings f
+JOIN _private.launches l USING (launch_key)
+JOIN _private.everyday e USING (launch_key);
+
+-- The simulation's figures beside the measured ones. From the analysis.
+CREATE OR REPLACE VIEW expected_vs_measured AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    c.quantity,  -- [text] `duration`, `ipc`, `occupancy`, `dram_bandwidth`, `load:UNIT` or `stall:REASON`.
+    c.expected,  -- [see unit] What the chip should do.
+    c.measured,  -- [see unit] What it did.
+    c.unit,  -- [text] `ns`, `inst/cycle`, `byte/s` or `%`.
+    c.gap,  -- [boolean] The two differ by more than the model's own error.
+    c.hardware_unit  -- [text] The unit concerned, named as in `pipes`.
+FROM _private.comparisons c
+JOIN _private.launches l USING (launch_key);
+
+-- One row for each SASS instruction, where the run has a source page.
+CREATE OR REPLACE VIEW instructions AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    i.position,  -- [count] Its place in address order, from 0.
+    i.sass,  -- [text] The instruction.
+    i.file,  -- [text] The source file, where the page has it.
+    i.line,  -- [line] The line in that file.
+    i.counters['samples'] AS samples,  -- [sample] Warp samples taken at it.
+    i.counters['executed'] AS executed,  -- [inst] Times that a warp executed it.
+    i.counters,  -- [map] Every counter read from the page: `counters['shared_wavefronts']`.
+    i.stalls  -- [map] Samples by stall reason: `stalls['long_scoreboard']`.
+FROM _private.instructions i
+JOIN _private.launches l USING (launch_key);
+
+-- The instructions' counters, added up for each source line.
+CREATE OR REPLACE VIEW source_lines AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    s.file,  -- [text] The source file. NULL for the instructions that have no line.
+    s.line,  -- [line] The line in that file.
+    s.source,  -- [text] The line's text.
+    s.samples,  -- [sample] Warp samples taken on it.
+    100 * s.samples / nullif(s.launch_samples, 0) AS samples_pct,  -- [%] Of the launch's samples.
+    s.executed,  -- [inst] Warp instructions executed.
+    s.shared_wavefronts,  -- [wavefront] Taken by its shared-memory accesses.
+    s.shared_wavefronts_ideal,  -- [wavefront] What those would take without bank conflicts.
+    s.global_sectors,  -- [sector] Touched by its global accesses.
+    s.global_sectors_ideal  -- [sector] What those would touch if coalesced.
+FROM (
+    SELECT launch_key, file, line, max(source) AS source,
+        sum(counters['samples']) AS samples,
+        sum(sum(counters['samples'])) OVER (PARTITION BY launch_key) AS launch_samples,
+        sum(counters['executed']) AS executed,
+        sum(counters['shared_wavefronts']) AS shared_wavefronts,
+        sum(counters['shared_wavefronts_ideal']) AS shared_wavefronts_ideal,
+        sum(counters['global_sectors']) AS global_sectors,
+        sum(counters['global_sectors_ideal']) AS global_sectors_ideal
+    FROM _private.instructions
+    GROUP BY launch_key, file, line
+) s
+JOIN _private.launches l USING (launch_key);
+
+-- Executed instructions by opcode, where the export has them.
+CREATE OR REPLACE VIEW opcodes AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    unnest(map_keys(l.opcodes)) AS opcode,  -- [text] With its modifiers where the export has them: `F2F.F64.F32`.
+    unnest(map_values(l.opcodes)) AS executed  -- [inst] Warp instructions.
+FROM _private.launches l;
+
+-- Nsight Compute's own tips, from a details page.
+CREATE OR REPLACE VIEW ncu_rules AS
+SELECT
+    l.run,  -- [text] The run's name.
+    l.launch_id,  -- [id] The launch.
+    l.kernel,  -- [text] The kernel's full name.
+    r.rule,  -- [text] ncu's name for the rule.
+    r.section,  -- [text] The section that it belongs to.
+    r.kind,  -- [text] Such as `INF` or `OPT`.
+    r.text,  -- [text] The tip.
+    r.speedup_type,  -- [text] Whether ncu's estimate is `local` to a unit or `global`.
+    r.speedup_pct  -- [%] ncu's estimate.
+FROM _private.rule_results r
+JOIN _private.launches l USING (launch_key);
+
+-- The chips that ncudiag knows, and any other that an analysis assumed.
+CREATE OR REPLACE VIEW chips AS
+SELECT
+    c.chip,  -- [text] Its name, as in `launches`.
+    c.title,  -- [text] What people call it.
+    c.architecture,  -- [text] Its generation.
+    c.compute_capability,  -- [text] Such as `9.0`.
+    c.sms,  -- [count] SMs.
+    c.base_mhz,  -- [MHz] The base SM clock.
+    c.boost_mhz,  -- [MHz] The rated SM clock.
+    c.memory_mhz,  -- [MHz] The DRAM clock.
+    c.l2_bytes,  -- [byte] The L2 cache.
+    c.dram_bytes_per_s,  -- [byte/s] Peak DRAM bandwidth.
+    2e6 * c.fp32_lanes * c.sms * c.boost_mhz AS fp32_flop_per_s,  -- [FLOP/s] Peak FP32 at the rated clock.
+    2e6 * c.fp64_lanes * c.sms * c.boost_mhz AS fp64_flop_per_s,  -- [FLOP/s] Peak FP64 without tensor cores.
+    1e6 * c.tensor_fp16_flop * c.sms * c.boost_mhz AS tensor_fp16_flop_per_s  -- [FLOP/s] Peak dense FP16 tensor work.
+FROM _private.chips c;
