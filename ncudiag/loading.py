@@ -40,6 +40,8 @@ def load(
             run = _stored(name, db, launch)
             if pages:
                 raise UsageError(f"{name} is a stored run, which takes no further pages. Ingest them with it.")
+    elif pages:
+        raise UsageError("Further pages are read together with the run's file, and cannot be added to a loaded run.")
     return _narrowed(run, kernel, launch)
 
 

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 
 import click
 
+from ncudiag.render.page import Block, as_markdown, as_terminal
 from ncudiag.render.text import plain
 
 Command = TypeVar("Command", bound=Callable[..., Any])
@@ -44,6 +45,12 @@ def screen_width() -> int:
 
 def use_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
+
+
+def echo_page(page: Iterable[Block], output_format: str) -> None:
+    colour = use_colour()
+    text = as_markdown(page) if output_format == "markdown" else as_terminal(page, screen_width(), colour)
+    click.echo(text, color=colour)
 
 
 def warn(messages: Iterable[str]) -> None:

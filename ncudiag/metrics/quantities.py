@@ -1,10 +1,11 @@
 """From a launch's metrics to the catalogue's quantities, and those that follow from them."""
 
 from functools import lru_cache
-from math import isfinite, prod
+from math import prod
 
 from ncudiag.launch import Launch
 from ncudiag.metrics.catalogue import CATALOGUE, KNOWN_METRICS, STALL_REASONS, TENSOR_TYPES, WARP_SIZE, Source
+from ncudiag.metrics.rule_texts import quoted_figures
 
 Quantities = dict[str, float]
 """A quantity that the export cannot give is absent."""
@@ -21,6 +22,7 @@ _NEVER_ZERO = (
     *("active_lanes", "working_lanes", "theoretical_warps", "theoretical_occupancy", "achieved_warps"),
     *("achieved_occupancy", "warp_cycles_per_issue", "load_sector_use", "store_sector_use", "shared_efficiency"),
 )
+_SOURCE_TOTALS = ("shared_wavefronts", "shared_wavefronts_ideal", "global_sectors", "global_sectors_ideal")
 _FLOPS = {"add": 1, "mul": 1, "fma": 2}
 _OPERATIONS = [
     (f"flop_{kind}", [(f"thread_{prefix}{op}", f"thread_{prefix}{op}_per_cycle", flop) for op, flop in _FLOPS.items()])
@@ -47,6 +49,10 @@ def quantities(launch: Launch) -> Quantities:
     _add_time(found)
     for name in while_active:
         found[name] *= found.get("active_share", 1.0)
+    if launch.rule_results:
+        found = quoted_figures(launch.rule_results, found.get("active_share", 1.0)) | found
+    if launch.instructions:
+        found = _source_totals(launch) | found
     _add_traffic(found)
     _add_operations(found)
     _add_stalls(found)
@@ -85,7 +91,23 @@ def _add_time(found: Quantities) -> None:
         found["active_share"] = min(1.0, found["ipc_elapsed"] / found["ipc"])
 
 
+def _source_totals(launch: Launch) -> Quantities:
+    totals: Quantities = {}
+    for instruction in launch.instructions:
+        for name in _SOURCE_TOTALS:
+            if name in instruction.counters:
+                totals[name] = totals.get(name, 0.0) + instruction.counters[name]
+        for reason, samples in instruction.stalls.items():
+            totals[f"stall_samples_{reason}"] = totals.get(f"stall_samples_{reason}", 0.0) + samples
+    return {name: total for name, total in totals.items() if 0 <= total < _LARGEST}
+
+
 def _add_traffic(found: Quantities) -> None:
+    if "busy_shared" not in found and "sms" in found and "cycles" in found:
+        # The banks serve one wavefront a cycle.
+        wavefronts = found.get("shared_wavefronts_counted", found.get("shared_wavefronts"))
+        if wavefronts is not None:
+            found["busy_shared"] = min(1.0, wavefronts / found["sms"] / found["cycles"])
     for total, read, write in (
         ("dram_bytes", "dram_read_bytes", "dram_write_bytes"),
         ("dram_rate", "dram_read_rate", "dram_write_rate"),
@@ -120,7 +142,7 @@ def _add_stalls(found: Quantities) -> None:
         values = {names[1]: found[names[column]] for names in _STALLS if names[column] in found}
         # A few reasons picked with --metrics do not add up to the whole.
         total = sum(values.values()) if len(values) > len(_STALLS) // 2 else whole
-        if values and total and isfinite(total):
+        if values and total:
             for share, value in values.items():
                 found.setdefault(share, min(1.0, value / total))
             return

@@ -1,0 +1,54 @@
+from pathlib import Path
+
+import click
+
+from ncudiag import analysis
+from ncudiag.cli import options
+from ncudiag.loading import load
+from ncudiag.render.model import projection_page
+
+
+@click.command()
+@click.argument("run")
+@click.option("--sm-clock", type=float, metavar="MHZ", help="The SM clock to project to.")
+@click.option("--mem-clock", type=float, metavar="MHZ", help="The memory clock, as nvidia-smi counts it.")
+@click.option("--chip", metavar="NAME|FILE", help="The board to project to.")
+@click.option("--clock-log", metavar="FILE", help="The clocks that nvidia-smi logged while the application ran.")
+@click.option("--profiled-on", metavar="NAME|FILE", help="The profiled board, where the export does not name it.")
+@options.kernel_option
+@options.launch_option
+@options.decimal_option
+@options.db_option
+@options.format_option()
+def project(
+    run: str,
+    sm_clock: float | None,
+    mem_clock: float | None,
+    chip: str | None,
+    clock_log: str | None,
+    profiled_on: str | None,
+    kernel: str | None,
+    launch: int | None,
+    decimal: str | None,
+    db: Path | None,
+    output_format: str,
+) -> None:
+    """Time the same work at other clocks, or on another chip.
+
+    With no option, at the board's rated clocks.
+
+    \b
+    Example:
+      ncudiag project app.csv --chip h200
+      nvidia-smi --query-gpu=clocks.sm,clocks.mem --format=csv -lms 200 > clocks.csv
+      ncudiag project app.csv --clock-log clocks.csv
+    """
+    loaded = load(run, kernel=kernel, launch=launch, decimal=decimal, db=db)
+    options.warn(loaded.warnings)
+    projections = analysis.project(
+        loaded, sm_clock=sm_clock, mem_clock=mem_clock, chip=chip, clock_log=clock_log, profiled_on=profiled_on
+    )
+    if output_format == "json":
+        options.echo_json(projections.to_dict())
+    else:
+        options.echo_page(projection_page(projections.launches), output_format)

@@ -1,0 +1,121 @@
+"""What the time goes to."""
+
+from ncudiag.metrics.catalogue import WARP_SIZE
+from ncudiag.model.measured import Measured
+from ncudiag.model.work import Work
+
+LIMITERS = {
+    "dram-bandwidth": "DRAM bandwidth",
+    "l2-bandwidth": "L2 bandwidth",
+    "l1-bandwidth": "L1 bandwidth",
+    "shared-bandwidth": "shared memory",
+    "fp32": "FP32 arithmetic",
+    "fp16": "FP16 arithmetic",
+    "fp64": "FP64 arithmetic",
+    "integer": "integer arithmetic",
+    "sfu": "the special-function unit",
+    "tensor": "the tensor cores",
+    "texture": "the texture unit",
+    "issue": "instruction issue",
+    "latency": "latency",
+    "launch-overhead": "launch overhead",
+}
+_OF_UNIT = {
+    "dram": "dram-bandwidth",
+    **dict.fromkeys(("l2", "crossbar", "atomic"), "l2-bandwidth"),
+    **dict.fromkeys(("l1", "lsu", "adu", "tma"), "l1-bandwidth"),
+    **dict.fromkeys(("issue", "uniform", "branch"), "issue"),
+    **dict.fromkeys(("alu", "imad"), "integer"),
+    "fma": "fp32",
+    "fp16": "fp16",
+    "fp64": "fp64",
+    "xu": "sfu",
+    "tensor": "tensor",
+    "tex": "texture",
+    "dispatch": "launch-overhead",
+}
+# A unit that is idle more than this does not explain the time by itself.
+LIMITING = 0.6
+# The L2's load counts the traffic that only passes through to DRAM, and the L1's the operands of asynchronous MMA.
+# Within this margin of it, the unit that asks for that traffic is the limit.
+PASS_THROUGH = 0.9
+MOSTLY = 0.6
+# A launch is mostly overhead when its fixed cost and one trip to memory take this much of it.
+OVERHEAD = 0.5
+
+
+def busiest_unit(work: Work) -> str | None:
+    bounds = work.bounds()
+    unit = max(bounds, key=bounds.__getitem__, default=None)
+    behind = {"l2": "dram", "l1": "tensor" if work.asynchronous else ""}.get(unit or "", "")
+    if unit and bounds.get(behind, 0.0) >= PASS_THROUGH * bounds[unit] > 0:
+        return behind
+    return unit
+
+
+def limiter(work: Work, ns: float, found: Measured) -> str | None:
+    """The limiter of `work`, which takes `ns` and is the measured launch's or derives from it."""
+    if work.launch_ns + work.shortest_ns >= OVERHEAD * ns:
+        return "launch-overhead"
+    unit = busiest_unit(work)
+    if unit is None:
+        return None
+    if work.bounds()[unit] >= LIMITING * (ns - work.launch_ns):
+        return _named(unit, work, found)
+    # Idle units prove latency only if all the likely ones were measured.
+    sm_side = "busy_sm" in found.q or "xu" in found.loads
+    memory_side = "dram" in found.loads and ("l1" in found.loads or "busy_memory" in found.q)
+    return "latency" if sm_side and memory_side else None
+
+
+def fp32_share(found: Measured) -> float | None:
+    """FP32 arithmetic as a share of all instructions."""
+    q = found.q
+    if "thread_ffma" in q and "instructions" in q:
+        threads = q["thread_ffma"] + q.get("thread_fadd", 0.0) + q.get("thread_fmul", 0.0)
+        return min(1.0, threads / q.get("working_lanes", WARP_SIZE) / q["instructions"])
+    return None
+
+
+def integer_share(found: Measured) -> float | None:
+    """The ALU's instructions, and those of the FMA pipe that are not floating point."""
+    fp32 = fp32_share(found)
+    if fp32 is None or "alu" not in found.mix or "fma" not in found.mix:
+        return None
+    return min(1.0, found.mix["alu"] + max(0.0, found.mix["fma"] - fp32 - found.mix.get("fp16", 0.0)))
+
+
+def conversion_share(found: Measured) -> float:
+    """The share of the XU pipe's instructions that convert to or from double."""
+    opcodes, xu = found.launch.opcodes, found.mix.get("xu", 0.0)
+    if not (xu and found.mix.get("fp64")) or (found.chip and found.chip.lanes["fp64"] < found.chip.lanes["xu"]):
+        return 0.0
+    if opcodes:
+        converted = sum(
+            n for name, n in opcodes.items() if name == "F2F" or (name[1:3] in ("2F", "2I") and "64" in name)
+        )
+        return min(1.0, converted / sum(opcodes.values()) / xu) if converted else 0.0
+    # A stray double is converted on the way in and on the way out.
+    return min(1.0, 2 * found.mix["fp64"] / xu)
+
+
+def _named(unit: str, work: Work, found: Measured) -> str | None:
+    unchanged = work.demand[unit] >= MOSTLY * found.work.demand.get(unit, 0.0)
+    if unit in ("l1", "lsu"):
+        shared = found.q.get("busy_shared", 0.0) >= found.loads.get("l1", 1.0) / 2 > 0
+        return "shared-bandwidth" if shared else "l1-bandwidth"
+    if unit == "xu" and conversion_share(found) >= MOSTLY and unchanged:
+        return "fp64"
+    if unit in ("issue", "fma", "imad"):
+        fp32 = fp32_share(found)
+        if found.loads.get("fp16", 0.0) >= PASS_THROUGH * found.loads[unit]:
+            return "fp16"
+        if fp32 is None:
+            return "fp32" if found.mix.get("fma", 0.0) >= MOSTLY else _OF_UNIT[unit]
+        # Overhead that a fix removes leaves the arithmetic a larger share.
+        remaining = work.demand.get("issue", 1.0) / (found.work.demand.get("issue") or 1.0)
+        if fp32 >= MOSTLY * remaining:
+            return "fp32"
+        if unit == "imad" or (unchanged and (integer_share(found) or 0.0) >= MOSTLY):
+            return "integer"
+    return _OF_UNIT.get(unit)

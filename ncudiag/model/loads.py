@@ -1,0 +1,137 @@
+"""How busy each unit was, and what that says about the kind of work."""
+
+from ncudiag.chips.chip import Chip
+from ncudiag.launch import Launch
+from ncudiag.metrics.catalogue import SECTOR_BYTES, TENSOR_TYPES, WARP_SIZE
+from ncudiag.metrics.quantities import NS_PER_S, Quantities
+from ncudiag.model import dram
+
+_MEASURED = [
+    (unit, f"busy_{unit}")
+    for unit in (
+        *("issue", "fma", "imad", "alu", "fp16", "fp64", "xu", "tensor", "uniform", "branch"),
+        *("lsu", "tex", "tma", "adu", "l1", "crossbar", "l2", "atomic", "dram"),
+    )
+]
+SM_UNITS = ("issue", "fma", "imad", "alu", "fp16", "fp64", "xu", "tensor", "lsu", "adu", "tex")
+# The share of its nominal peak that a unit holds under full load. The L2's highest readings in the benchmark
+# captures lie between 87% and 95%; the SM's units reach 99%.
+_SUSTAINED = {"l2": 0.92, "crossbar": 0.92, "atomic": 0.92}
+SM_SUSTAINED = 0.99
+UNKNOWN_DRAM_EFFICIENCY = 0.9
+# One atomic unit that is this much busier than the average has the addresses that everyone wants.
+HOT_SLICE = 2.0
+# Updates of one address follow each other every third L2 cycle, and the unit counts as active in one of them.
+SAME_ADDRESS_CYCLES = 3.0
+# Counters from different replay passes disagree by this much.
+AGREEMENT = 0.05
+# DRAM fetches this many times the sectors that missed only when they have no wanted neighbour.
+OVERFETCH = 1.3
+_ASYNC_OPCODES = ("HGMMA", "QGMMA", "IGMMA", "UTC")
+
+
+def unit_loads(q: Quantities, chip: Chip | None) -> dict[str, float]:
+    """Each measured unit's share of its nominal peak, over the whole duration."""
+    loads = {unit: min(q[name], 1.0) for unit, name in _MEASURED if name in q}
+    if "l1" not in loads and (parts := [q[name] for name in ("busy_l1_data", "busy_shared") if name in q]):
+        loads["l1"] = min(max(parts), 1.0)
+    elif "busy_shared" in q:
+        loads["l1"] = min(max(loads["l1"], q["busy_shared"]), 1.0)
+    if "dram" not in loads:
+        peak = chip and chip.dram_bytes_per_second(q.get("memory_hz", 0) / 1e6)
+        if peak and "dram_rate" in q:
+            loads["dram"] = min(q["dram_rate"] / peak, 1.0)
+        elif "dram_level" in q:
+            loads["dram"] = min(q["dram_level"], 1.0)
+    if "issue" not in loads and "ipc" in q and chip:
+        loads["issue"] = min(q["ipc"] * q.get("active_share", 1.0) / (chip.schedulers * chip.issue_width), 1.0)
+    for unit, name in (("tex", "busy_tex_data"), ("tex", "busy_tex_filter"), ("adu", "busy_constant")):
+        if name in q:
+            loads[unit] = min(max(loads.get(unit, 0.0), q[name]), 1.0)
+    if loads.get("tensor") and q.get("flop_tensor") == 0 and q.get("flop_fp16"):
+        # Data-centre chips run half of their packed FP16 arithmetic through the tensor pipe.
+        loads["fp16"] = max(loads.get("fp16", 0.0), loads["tensor"])
+        loads["tensor"] = 0.0
+    if "busiest_atomic" in q:
+        hot = q["busiest_atomic"] > HOT_SLICE * loads.get("atomic", 0.0)
+        loads["atomic"] = min(q["busiest_atomic"] * (SAME_ADDRESS_CYCLES if hot else 1), 1.0)
+    _add_unnamed_sm_unit(loads, q)
+    return loads
+
+
+def _add_unnamed_sm_unit(loads: dict[str, float], q: Quantities) -> None:
+    """Short metric sets give the busiest SM unit without its name."""
+    busiest = q.get("busy_sm")
+    if busiest is None or "xu" in loads:
+        return
+    if busiest > max((loads.get(unit, 0.0) for unit in SM_UNITS), default=0.0) + AGREEMENT:
+        # The load/store pipe counts towards both the SM's and the L1's throughput.
+        through_lsu = abs(busiest - q.get("busy_sm_memory", loads.get("l1", -1.0))) < AGREEMENT / 5
+        loads["lsu" if through_lsu else "sm"] = min(busiest, 1.0)
+
+
+def sustained(unit: str, q: Quantities, chip: Chip | None) -> float:
+    """The share of the unit's nominal peak that this launch's traffic can reach."""
+    if unit != "dram":
+        return _SUSTAINED.get(unit, SM_SUSTAINED)
+    if chip is None:
+        return UNKNOWN_DRAM_EFFICIENCY
+    written = q["dram_write_bytes"] / q["dram_bytes"] if q.get("dram_bytes") and "dram_write_bytes" in q else 0.5
+    turnaround = min(1.0, 2 * written)
+    streaming = chip.dram_read_efficiency + turnaround * (chip.dram_efficiency - chip.dram_read_efficiency)
+    if chunk := scattered_chunk_bytes(q):
+        return min(streaming, max(dram.efficiency(chip, chunk), q.get("busy_dram", 0.0)))
+    return streaming
+
+
+def scattered_chunk_bytes(q: Quantities) -> float | None:
+    """The bytes that DRAM fetches at one place, if the reads jump about; None for a stream, or if it is unknown."""
+    missed, requests = q.get("l2_read_miss_sectors"), q.get("l2_read_requests")
+    if not (missed and requests and q.get("l2_read_sectors")):
+        return None
+    overfetch = q.get("dram_read_bytes", 0.0) / SECTOR_BYTES / missed
+    if overfetch < OVERFETCH:
+        return None
+    return SECTOR_BYTES * q["l2_read_sectors"] / requests * overfetch
+
+
+def is_asynchronous(q: Quantities, launch: Launch) -> bool:
+    """Warpgroup or tensor-memory MMA: some warps only feed the pipeline, and are meant to wait."""
+    return q.get("busy_tensor_async", 0.0) > 0 or any(name.startswith(_ASYNC_OPCODES) for name in launch.opcodes)
+
+
+def tensor_type(q: Quantities) -> str | None:
+    """The number type that did most of the tensor cores' work."""
+    counts = {kind: q.get(f"tensor_ops_{kind}", 0.0) for kind in TENSOR_TYPES} if q.get("flop_tensor") else {}
+    return max(counts, key=counts.__getitem__, default=None)
+
+
+def tensor_peak_share(q: Quantities, chip: Chip | None) -> float | None:
+    """The tensor work over what the chip's best instruction could do for that number type in the same time."""
+    kind = tensor_type(q)
+    if not (kind and chip and chip.sms and kind in chip.tensor_flops and "cycles" in q):
+        return None
+    return q["flop_tensor"] / (chip.tensor_flops[kind] * chip.sms * q["cycles"])
+
+
+def instruction_shares(q: Quantities, loads: dict[str, float], chip: Chip | None) -> dict[str, float]:
+    """Each pipe's share of the issued instructions: a pipe's load times its rate is a count."""
+    issue = loads.get("issue")
+    if not issue or chip is None:
+        return {}
+    slots = chip.schedulers * WARP_SIZE * issue
+    lanes = chip.lanes
+    rates = {"fma": "fp32", "alu": "alu", "fp64": "fp64", "xu": "xu", "fp16": "fp16"}
+    busy = loads | ({"fma": q["busy_fma_issue"]} if "busy_fma_issue" in q else {})
+    return {unit: min(1.0, busy[unit] * lanes[rate] / slots) for unit, rate in rates.items() if unit in busy}
+
+
+def implied_duration_ns(q: Quantities) -> float | None:
+    """The measured duration, or the one behind nvprof's bytes and rates."""
+    if "duration_ns" in q:
+        return q["duration_ns"]
+    if q.get("dram_bytes") and q.get("dram_rate"):
+        return q["dram_bytes"] / q["dram_rate"] * NS_PER_S
+    if "cycles" in q and "sm_hz" in q:
+        return q["cycles"] / q["sm_hz"] * NS_PER_S
+    return None

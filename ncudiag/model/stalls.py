@@ -1,0 +1,137 @@
+"""Each stall reason's hardware unit. The same reason means different things beside different pipes."""
+
+from typing import NamedTuple
+
+from ncudiag.model.measured import Measured
+from ncudiag.model.units import UNITS
+from ncudiag.results import Stall
+
+
+class Reason(NamedTuple):
+    waits_for: str
+    units: tuple[str, ...]
+    """The units that can be behind it; the busiest one is blamed."""
+    remedy: str
+
+
+REASONS = {
+    "long_scoreboard": Reason(
+        "a result from global, local or texture memory",
+        ("dram", "l2", "l1", "crossbar", "tex", "atomic"),
+        "If that path is full, move fewer sectors. If it is not, keep more loads in flight.",
+    ),
+    "short_scoreboard": Reason(
+        "a result from shared memory, the XU pipe or a slow FP64 pipe",
+        ("l1", "xu", "fp64", "adu"),
+        "Remove bank conflicts, or put independent work between the instruction and its use.",
+    ),
+    "wait": Reason(
+        "the result of fixed-latency arithmetic",
+        ("fma", "alu", "imad", "fp16", "fp64", "xu", "tensor"),
+        "Every kernel has some. It matters only with few warps: add independent chains.",
+    ),
+    "math_pipe_throttle": Reason(
+        "a busy math pipe",
+        ("fma", "alu", "imad", "fp16", "fp64", "tensor"),
+        "Do less on that pipe, or move work to an idle one.",
+    ),
+    "mio_throttle": Reason(
+        "room in the queue before shared memory, the XU pipe and constant loads",
+        ("l1", "xu", "adu", "lsu"),
+        "Look at which of these is full; use fewer and wider shared accesses.",
+    ),
+    "lg_throttle": Reason(
+        "room in the queue for global and local accesses",
+        ("l1", "lsu", "crossbar", "l2", "dram", "atomic"),
+        "Coalesce, widen the accesses, and remove local memory.",
+    ),
+    "tex_throttle": Reason(
+        "room in the texture queue, which also feeds a slow FP64 pipe",
+        ("tex", "fp64"),
+        "In a kernel without textures, look for a stray double.",
+    ),
+    "barrier": Reason(
+        "the other warps of its block",
+        ("barrier",),
+        "Give the warps equal work, or use smaller blocks so that another block can run meanwhile.",
+    ),
+    "membar": Reason("a memory fence", ("l2",), "Fence less often, or in a narrower scope."),
+    "drain": Reason(
+        "its last stores and atomics, after it has exited",
+        ("l2", "atomic", "dram", "crossbar"),
+        "Coalesce the stores, and combine atomics before sending them.",
+    ),
+    "branch_resolving": Reason("the target of a branch", ("branch",), "Unroll short loops."),
+    "no_instruction": Reason(
+        "its next instruction",
+        ("icache",),
+        "Normal in a very short kernel. In a long one, unroll and inline less.",
+    ),
+    "imc_miss": Reason(
+        "a constant that is not cached yet",
+        ("adu",),
+        "Normal at the start of a kernel, which reads its parameters this way.",
+    ),
+    "dispatch_stall": Reason("the dispatch port", ("issue",), "Rarely worth any work."),
+    "gmma": Reason(
+        "a warpgroup's asynchronous matrix multiply",
+        ("tensor",),
+        "Healthy while the tensor cores are busy. Otherwise issue more multiplies before waiting.",
+    ),
+    "sleeping": Reason("a sleep or yield in the program", ("software",), "Shorten the sleep, or remove the spin loop."),
+    "not_selected": Reason("its turn, while another warp issues", ("issue",), "No fault: there are enough warps."),
+    "selected": Reason("nothing: it is issuing", ("issue",), "No fault."),
+    "misc": Reason("something that the profiler does not name", ("issue",), "Rarely worth any work."),
+}
+# Below this no path is full, and a load's wait is the plain latency of the level that answers it.
+CONGESTED = 0.5
+# A level whose share of the loads' sectors is this large sets the pace of most round trips.
+MOSTLY_MISSES = 0.2
+
+
+def stalls(found: Measured) -> tuple[Stall, ...]:
+    """Every reason that occurred, largest first."""
+    issuing = found.stalls.get("selected", 0.0)
+    shares = [(share, reason) for reason, share in found.stalls.items() if share > 0 and reason != "selected"]
+    stalled = max(1 - issuing, sum(share for share, _ in shares))
+    return tuple(
+        Stall(reason, share / stalled, unit_of(reason, found), REASONS[reason].waits_for)
+        for share, reason in sorted(shares, reverse=True)
+    )
+
+
+def unit_of(reason: str, found: Measured) -> str:
+    units, demand = REASONS[reason].units, found.work.demand
+    if len(units) == 1:
+        return units[0]
+    if "fp64" in units and reason in ("short_scoreboard", "tex_throttle") and not _has_slow_fp64(found):
+        units = tuple(unit for unit in units if unit != "fp64")
+    unit = max(units, key=lambda each: demand.get(each, 0.0))
+    if unit == "l2" and "dram" in units and demand.get("dram", 0.0) >= 0.9 * demand.get("l2", 0.0):
+        unit = "dram"
+    if reason == "long_scoreboard" and demand.get(unit, 0.0) < CONGESTED * found.duration_ns:
+        return _level_that_answers(found) or unit
+    return unit
+
+
+def stall_sentence(found: Measured, *reasons: str) -> tuple[str, ...]:
+    """Evidence: the largest of these reasons and its unit, if it was measured and is worth a mention."""
+    reason = max(reasons, key=lambda each: found.stalls.get(each, 0.0))
+    share = found.stall(reason) / max(1 - found.stall("selected"), found.stall(reason), 1e-9)
+    if share < 0.1:
+        return ()
+    return (f"{reason}, {share:.0%} of stalls -> {UNITS[unit_of(reason, found)].title}",)
+
+
+def _has_slow_fp64(found: Measured) -> bool:
+    return found.chip is None or found.chip.lanes["fp64"] < found.chip.lanes["xu"]
+
+
+def _level_that_answers(found: Measured) -> str | None:
+    q = found.q
+    asked = q.get("load_sectors", 0.0) + q.get("local_load_sectors", 0.0)
+    if not asked or "l2_read_sectors" not in q or "l2_read_miss_sectors" not in q:
+        return None
+    if q["l2_read_miss_sectors"] >= MOSTLY_MISSES * asked:
+        return "dram"
+    return "l2" if q["l2_read_sectors"] >= MOSTLY_MISSES * asked else "l1"

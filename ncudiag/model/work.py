@@ -1,0 +1,108 @@
+"""The work that a launch asks of each unit, and the time that follows from it.
+
+The SMs are a closed queueing network: a fixed number of warps circle between delays, which only more warps or
+more loads in flight can hide, and units, where they queue. The time is a smooth maximum of the busiest unit and the
+delays, because near the knee each gets in the other's way.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+# Units of one stage are parts of the same path and overlap fully; separate stages contend.
+_STAGES = {
+    **dict.fromkeys(("issue", "sm", "fma", "imad", "alu", "fp16", "uniform", "branch"), 0),
+    **dict.fromkeys(("xu", "fp64", "tensor"), 1),
+    **dict.fromkeys(("lsu", "l1", "tex", "adu", "tma"), 2),
+    **dict.fromkeys(("crossbar", "l2", "atomic", "dram", "dispatch"), 3),
+}
+CHIP_WIDE = frozenset(("l2", "atomic", "dram", "dispatch"))
+"""Units that all SMs share, so that idle SMs do not slow them."""
+
+# Exponents of the smooth maximum. Two equal terms take 2 ** (1 / exponent) as long as one.
+# The arithmetic-intensity sweep takes 1.19x where issue and DRAM balance.
+STAGE_EXPONENT = 4.0
+# The loads-in-flight sweep takes 1.3x where latency and DRAM balance: memory's delays vary.
+MEMORY_EXPONENT = 2.5
+# Fixed delays do not vary, and the pipe sweeps turn the corner within about 10%.
+FIXED_EXPONENT = 7.0
+
+DELAYS = ("issue", "fixed", "short", "memory", "fetch")
+"""A warp's own issue cycles; fixed-latency waits; shared memory and XU results; loads; instruction fetches."""
+
+
+@dataclass(frozen=True, slots=True)
+class Change:
+    """What a fix does to the work. Each factor is the share that remains."""
+
+    demand: Mapping[str, float] = field(default_factory=dict)
+    delay: Mapping[str, float] = field(default_factory=dict)
+    waiting: float | None = None
+    spread: float | None = None
+    launch: float = 1.0
+
+
+@dataclass(slots=True)
+class Work:
+    """All times are in ns, as if the work were spread evenly over every SM."""
+
+    demand: dict[str, float]
+    """How long each measured unit needs at the rate that it can sustain."""
+    delay: dict[str, float]
+    """How long the resident warps would take if no unit had a queue, by the kinds in DELAYS."""
+    launch_ns: float
+    spread: float = 1.0
+    """The share of the SMs' time in which they have a block to run."""
+    waiting: float = 0.0
+    """The share of the warps that stand at a barrier, and so hide nobody's delay."""
+    shortest_ns: float = 0.0
+    """One warp's trip to memory and back, which no amount of parallelism shortens."""
+    asynchronous: bool = False
+    """The tensor cores read their operands from shared memory themselves, so the two are one stage."""
+
+    def bounds(self) -> dict[str, float]:
+        """The time that each unit alone would force."""
+        return {unit: ns if unit in CHIP_WIDE else ns / self.spread for unit, ns in self.demand.items()}
+
+    def latency_ns(self) -> float:
+        return max(sum(self.delay.values()) / (self.spread * (1 - self.waiting)), self.shortest_ns)
+
+    def floor_ns(self) -> float:
+        """The hardware limit: nothing that does this work is quicker."""
+        return self.launch_ns + max(self.bounds().values(), default=0.0)
+
+    def throughput_ns(self) -> float:
+        stages = [0.0, 0.0, 0.0, 0.0]
+        for unit, ns in self.demand.items():
+            stage = 1 if self.asynchronous and unit == "l1" else _STAGES[unit]
+            if unit not in CHIP_WIDE:
+                ns /= self.spread
+            if ns > stages[stage]:
+                stages[stage] = ns
+        return float(sum([ns**STAGE_EXPONENT for ns in stages]) ** (1 / STAGE_EXPONENT))
+
+    def exponent(self) -> float:
+        total = sum(self.delay.values())
+        varying = self.delay.get("memory", 0.0) / total if total else 1.0
+        return 1 / (varying / MEMORY_EXPONENT + (1 - varying) / FIXED_EXPONENT)
+
+    def time_ns(self) -> float:
+        exponent, throughput, latency = self.exponent(), self.throughput_ns(), self.latency_ns()
+        # A warp's own issue cycles stand in both terms, and count once.
+        own = min(self.delay.get("issue", 0.0) / self.spread, throughput, latency)
+        return self.launch_ns + float((throughput**exponent + latency**exponent - own**exponent) ** (1 / exponent))
+
+    def after(self, change: Change, extent: float = 1.0) -> "Work":
+        """The work with the change made. An extent below 1 makes less of it, above 1 more."""
+        demand, delay = self.demand.copy(), self.delay.copy()
+        for parts, factors in ((demand, change.demand), (delay, change.delay)):
+            for name, factor in factors.items():
+                if name in parts:
+                    parts[name] *= factor**extent
+        part = min(extent, 1.0)
+        spread, waiting = self.spread, self.waiting
+        if change.spread is not None and change.spread > spread:
+            spread *= (change.spread / spread) ** part
+        if change.waiting is not None and change.waiting < waiting:
+            waiting = 1 - (1 - waiting) * ((1 - change.waiting) / (1 - waiting)) ** part
+        launch_ns = self.launch_ns * change.launch**extent
+        return Work(demand, delay, launch_ns, spread, waiting, self.shortest_ns, self.asynchronous)

@@ -1,0 +1,74 @@
+from ncudiag.model.loads import HOT_SLICE
+from ncudiag.model.measured import Measured
+from ncudiag.model.stalls import stall_sentence
+from ncudiag.model.work import Change
+from ncudiag.rules.changes import remaining, scaled, shared_part_of_l1
+from ncudiag.rules.rule import COUNTED, ESTIMATED, GUESSED, Detection, Rule
+from ncudiag.rules.source import by_opcode
+
+# Combining within a block first sends one atomic where a few hundred threads each sent their own.
+BLOCK_COMBINING = 256.0
+# Atomics that are spread over the whole L2 have many addresses, and fewer of them meet in a block.
+SPREAD_COMBINING = 4.0
+BUSY = 0.3
+LEAST_SHARED_REPLAYS = 3.0
+
+
+def check(found: Measured) -> Detection | None:
+    return _global(found) or _shared(found)
+
+
+def _global(found: Measured) -> Detection | None:
+    q = found.q
+    requests = q.get("atomic_requests", 0.0) + q["reduction_requests"]
+    atomics = q.get("atomic_sectors", 0.0) + q.get("reduction_sectors", requests)
+    traffic = atomics + q.get("l2_read_sectors", 0.0) + q.get("l2_write_sectors", 0.0)
+    if not requests or (found.load("atomic") < BUSY and atomics < traffic / 2):
+        return None
+    hot = q.get("busiest_atomic", 0.0) > HOT_SLICE * q.get("busy_atomic", 1.0)
+    left = 1 / (BLOCK_COMBINING if hot else SPREAD_COMBINING)
+    evidence = f"{requests:,.0f} warp-wide atomics reach the L2"
+    if hot:
+        evidence += f", and keep its busiest slice {found.loads['atomic']:.0%} busy while most idle"
+    return Detection(
+        (evidence + ".", *stall_sentence(found, "drain", "long_scoreboard", "lg_throttle")),
+        "Combine first: reduce across the warp and the block, or into a private copy in shared memory, and send one "
+        "atomic for each block and address.",
+        Change({"atomic": left} | scaled(remaining(atomics * (1 - left), traffic), "l2", "crossbar")),
+        ESTIMATED if hot else GUESSED,
+        "Reduce with tl.sum or tl.histogram first, and call tl.atomic_add once for each program.",
+    )
+
+
+def _shared(found: Measured) -> Detection | None:
+    q = found.q
+    atomics, wavefronts = q.get("shared_atomics"), q.get("shared_atomic_wavefronts", 0.0)
+    if not atomics or wavefronts < LEAST_SHARED_REPLAYS * atomics:
+        return None
+    excess = shared_part_of_l1(found) * (wavefronts - atomics)
+    return Detection(
+        (f"A shared atomic takes {wavefronts / atomics:.1f} wavefronts, as lanes meet at one address or bank.",),
+        "Combine equal addresses within the warp first, or give each lane or warp its own copy of the counters.",
+        Change(
+            {"l1": remaining(excess, q.get("shared_wavefronts_counted", wavefronts))}, {"short": atomics / wavefronts}
+        ),
+        COUNTED,
+    )
+
+
+RULE = Rule(
+    "atomic-contention",
+    "Atomic contention",
+    check,
+    needs=(("reduction_requests",),),
+    uses=(
+        *("atomic_requests", "atomic_sectors", "reduction_sectors", "busy_atomic", "busiest_atomic"),
+        *("shared_atomics", "shared_atomic_wavefronts"),
+    ),
+    explains=("memory-latency", "bank-conflicts", "shared-bandwidth", "uncoalesced-access", "low-occupancy", "barrier"),
+    locate=by_opcode("ATOM|RED(?!UX)"),
+    what="Many atomics queue for few addresses.",
+    why="Updates of one address happen one after another in a single L2 slice or shared bank, while the rest of "
+    "the chip waits.",
+    fix="Reduce within the warp and the block first, or spread the updates over private copies.",
+)

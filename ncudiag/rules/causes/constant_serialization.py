@@ -1,0 +1,37 @@
+from ncudiag.model.measured import Measured
+from ncudiag.model.stalls import stall_sentence
+from ncudiag.model.work import Change
+from ncudiag.rules.changes import loaded, scaled
+from ncudiag.rules.rule import ESTIMATED, Detection, Rule
+from ncudiag.rules.source import by_opcode
+
+# Kernels with very short warps reach about 30% just by reading their parameters.
+BUSY = 0.4
+# The same table in shared memory serves a warp in one cycle or two, where the constant cache took two for each address.
+REPLAYS = 16.0
+
+
+def check(found: Measured) -> Detection | None:
+    busy = found.q["busy_constant"] / found.work.spread
+    if busy < BUSY:
+        return None
+    return Detection(
+        (f"The constant cache is {min(busy, 1):.0%} busy.", *stall_sentence(found, "mio_throttle", "short_scoreboard")),
+        "Lanes read different constant addresses: keep the table in shared memory, or read it with __ldg.",
+        Change(scaled(1 / REPLAYS, "adu"), scaled(1 / REPLAYS, "short")),
+        ESTIMATED,
+    )
+
+
+RULE = Rule(
+    "constant-serialization",
+    "Serialised constant reads",
+    check,
+    needs=(("busy_constant",),),
+    only_if=loaded("adu"),
+    explains=("dependency-latency", "low-occupancy"),
+    locate=by_opcode("LDC"),
+    what="The lanes of a warp read different addresses in constant memory.",
+    why="The constant cache broadcasts one address at a time, so a warp's read repeats for each distinct address.",
+    fix="Move tables that are indexed by lane into shared or global memory.",
+)

@@ -1,0 +1,49 @@
+from ncudiag.model.measured import Measured
+from ncudiag.model.stalls import stall_sentence
+from ncudiag.model.work import Change
+from ncudiag.rules.changes import has_slack, scaled
+from ncudiag.rules.rule import ESTIMATED, Detection, Rule
+from ncudiag.rules.source import by_stall
+
+DOMINANT = 0.4
+# Four chains cover an FMA's latency; with the usual eight, next to no wait is left.
+CHAINS = 8.0
+# The wait for an instruction's own turn in a narrow pipe is no dependency.
+PIPE_BOUND = 0.6
+
+
+def check(found: Measured) -> Detection | None:
+    waits = found.stall("wait", "short_scoreboard")
+    if waits < DOMINANT or found.load("tensor") >= PIPE_BOUND or found.work.asynchronous:
+        return None
+    evidence = [*stall_sentence(found, "wait", "short_scoreboard")]
+    if "achieved_warps" in found.q and found.chip and found.stall("selected"):
+        warps = found.q["achieved_warps"] / found.chip.schedulers
+        cycles = waits / found.stall("selected")
+        evidence.insert(
+            0,
+            f"Each instruction waits {cycles:.1f} cycles for an earlier one, with {warps:.1f} warps a scheduler to fill them.",
+        )
+    return Detection(
+        tuple(evidence),
+        "Give each thread independent work: four or more accumulators, or several elements at once. More warps do "
+        "the same.",
+        Change({}, scaled(1 / CHAINS, "fixed", "short")),
+        ESTIMATED,
+        "Accumulate into a block and reduce once after the loop, or give each thread more elements.",
+    )
+
+
+RULE = Rule(
+    "dependency-latency",
+    "Dependent arithmetic",
+    check,
+    needs=(("stall_share_wait",),),
+    uses=("stall_short_scoreboard", "stall_selected", "achieved_warps"),
+    only_if=has_slack,
+    locate=by_stall("wait", "short_scoreboard"),
+    what="Instructions wait for the one before, and too few warps or chains fill the gaps.",
+    why="An FMA's result is ready after 4 cycles, and an XU or shared one after 20 to 30. A scheduler needs that "
+    "many independent instructions to issue every cycle.",
+    fix="Split one accumulator into several, work on several elements at once, or run more warps.",
+)

@@ -1,0 +1,47 @@
+from ncudiag.metrics.catalogue import WARP_SIZE
+from ncudiag.model.measured import Measured
+from ncudiag.model.work import Change
+from ncudiag.rules.changes import scaled
+from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
+from ncudiag.rules.source import by_weight
+
+LEAST_LOSS = 0.8
+# Well-converged code still predicates off about a tenth of its lanes, at bounds checks and selects.
+USUAL_PREDICATION = 0.9
+_PER_INSTRUCTION = ("issue", "sm", "fma", "imad", "alu", "fp16", "fp64", "xu", "lsu", "uniform", "branch", "adu")
+
+
+def check(found: Measured) -> Detection | None:
+    q = found.q
+    lanes = min(q["active_lanes"], q.get("working_lanes", WARP_SIZE) / USUAL_PREDICATION)
+    # In an asynchronous pipeline one elected lane issues the copies and multiplies, by design.
+    if lanes > LEAST_LOSS * WARP_SIZE or found.work.asynchronous:
+        return None
+    share = lanes / WARP_SIZE
+    threads = q.get("block_size", WARP_SIZE)
+    partial = threads / (-(-threads // WARP_SIZE) * WARP_SIZE) <= LEAST_LOSS
+    advice = "Make the branch the same for a whole warp: sort or group the work by path, or branch on the warp's index."
+    return Detection(
+        (f"An instruction runs on {lanes:.1f} of its 32 lanes on average.",),
+        f"A block of {threads:.0f} threads leaves lanes empty: use a multiple of 32." if partial else advice,
+        Change(scaled(share, *_PER_INSTRUCTION), scaled(share, "issue", "fixed", "short", "fetch")),
+        COUNTED if partial else ESTIMATED,
+        "Choose block sizes that the data fill, so that masks leave few lanes idle.",
+    )
+
+
+RULE = Rule(
+    "divergence",
+    "Divergence",
+    check,
+    needs=(("active_lanes",),),
+    uses=("working_lanes",),
+    explains=("integer", "instruction-fetch", "dependency-latency", "sfu"),
+    locate=by_weight(
+        lambda each: WARP_SIZE * each.counters.get("executed", 0.0) - each.counters.get("thread_working", float("inf"))
+    ),
+    what="Instructions run with many of their lanes masked off.",
+    why="A warp runs each side of a branch in turn, and a loop until its slowest lane ends. An instruction costs "
+    "the same for one lane as for 32.",
+    fix="Group work so that a warp's lanes take the same path and loop equally long.",
+)

@@ -1,0 +1,58 @@
+from ncudiag.model.limiter import conversion_share
+from ncudiag.model.measured import Measured
+from ncudiag.model.stalls import stall_sentence
+from ncudiag.rules.changes import LEAST, fewer_instructions, loaded, merged, remaining
+from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
+from ncudiag.rules.source import by_opcode
+
+LEAST_LOAD = 0.01
+
+
+def check(found: Measured) -> Detection | None:
+    chip, busy = found.chip, found.loads["fp64"]
+    if busy / found.work.spread < LEAST_LOAD or (found.q.get("flop_fp64") == 0 and found.q.get("flop_tensor")):
+        return None
+    converting = conversion_share(found)
+    conversions = converting * found.mix.get("xu", 0.0)
+    slower = chip.lanes["fp32"] / chip.lanes["fp64"] if chip else 2.0
+    evidence = [
+        f"The FP64 pipe is {busy:.0%} busy"
+        + (f"; on this board it is {slower:.0f} times slower than FP32." if chip else ".")
+    ]
+    if converting * found.loads.get("xu", 0.0) > busy:
+        evidence = [f"Conversions between float and double keep the XU pipe {converting * found.loads['xu']:.0%} busy."]
+    evidence += stall_sentence(found, "mio_throttle", "tex_throttle", "short_scoreboard", "math_pipe_throttle")
+    doubles = found.mix.get("fp64", 0.0) + conversions
+    change = fewer_instructions(found, conversions)
+    # Doubles take twice as long to come back, and their conversions several times.
+    delay = {"short": remaining(doubles, doubles + found.mix.get("xu", 0.0) - conversions + _shared_share(found))}
+    delay["fixed"] = remaining(conversions + found.mix.get("fp64", 0.0) / 2, 1.0)
+    stray = converting > 0 or bool(found.q.get("flop_fp32", 0.0) > found.q.get("flop_fp64", 0.0))
+    return Detection(
+        tuple(evidence),
+        ("Look for a stray double: " if stray else "If float is precise enough, use it: ")
+        + "write 0.5f for 0.5 and expf for exp. nvcc -Xptxas --warn-on-double-precision-use lists the places.",
+        merged(change, {"fp64": LEAST, "xu": remaining(converting, 1.0)}, delay),
+        COUNTED if found.launch.opcodes else ESTIMATED,
+        "Cast to tl.float32, and check the dtype of every tensor and scalar argument.",
+    )
+
+
+def _shared_share(found: Measured) -> float:
+    return found.q.get("shared_loads", 0.0) / found.q["instructions"] if "instructions" in found.q else 0.0
+
+
+RULE = Rule(
+    "fp64",
+    "Double precision",
+    check,
+    needs=(("busy_fp64",),),
+    uses=("busy_xu", "thread_dfma_per_cycle", "thread_dadd_per_cycle", "thread_dmul_per_cycle"),
+    only_if=loaded("fp64", "xu"),
+    explains=("sfu", "dependency-latency"),
+    locate=by_opcode(r"D(FMA|ADD|MUL|SETP)|[FI]2[FI]\S*F64|MUFU\S*64"),
+    what="Double arithmetic, or conversions to and from double, fill a pipe.",
+    why="GeForce and workstation boards do FP64 at 1/64 of the FP32 rate, and it shows as tex_throttle. Data-centre "
+    "boards are quick at FP64 but convert on the XU pipe, which shows as mio_throttle.",
+    fix="Add the f suffix to literals and math functions, or change the type where precision allows.",
+)

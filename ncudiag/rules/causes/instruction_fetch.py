@@ -1,0 +1,43 @@
+from ncudiag.model.measured import Measured
+from ncudiag.model.stalls import stall_sentence
+from ncudiag.model.work import Change
+from ncudiag.rules.changes import has_slack
+from ncudiag.rules.rule import ESTIMATED, Detection, Rule
+from ncudiag.rules.source import by_stall
+
+DOMINANT = 0.2
+# A warp that executes fewer than this cannot outgrow the cache; it only meets the cold misses of every launch.
+LEAST_INSTRUCTIONS = 2000
+# A loop that fits misses in its first round only.
+REMAINS = 0.02
+
+
+def check(found: Measured) -> Detection | None:
+    q = found.q
+    per_warp = q["instructions"] / q["warps_launched"] if q["warps_launched"] else 0.0
+    if found.stall("no_instruction") < DOMINANT or per_warp < LEAST_INSTRUCTIONS:
+        return None
+    hits = (f"The instruction cache hits {q['icache_hit_rate']:.0%} of the time.",) if "icache_hit_rate" in q else ()
+    return Detection(
+        (*stall_sentence(found, "no_instruction"), *hits),
+        "Shrink the hot loop to under about 2,000 instructions: unroll less, and keep rare paths out of line "
+        "(__noinline__).",
+        Change({}, {"fetch": REMAINS}),
+        ESTIMATED,
+        "Use range instead of tl.static_range, or smaller blocks for each thread.",
+    )
+
+
+RULE = Rule(
+    "instruction-fetch",
+    "Instruction fetch",
+    check,
+    needs=(("stall_share_no_instruction", "instructions", "warps_launched"),),
+    only_if=has_slack,
+    explains=("low-occupancy",),
+    locate=by_stall("no_instruction"),
+    what="The hot loop is larger than the instruction caches.",
+    why="An instruction is 16 bytes. A loop that does not fit is fetched again in every round, and all warps wait "
+    "for the same lines.",
+    fix="Unroll and inline less.",
+)

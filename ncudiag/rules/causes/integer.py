@@ -1,0 +1,47 @@
+from ncudiag.model.limiter import integer_share
+from ncudiag.model.measured import Measured
+from ncudiag.rules.changes import fewer_instructions, loaded, merged, scaled
+from ncudiag.rules.rule import GUESSED, Detection, Rule
+from ncudiag.rules.source import by_opcode
+
+MOSTLY = 0.55
+BUSY = 0.6
+# A division by a run-time value is about twenty instructions, and two by a known one; the rest of the index
+# arithmetic stays. Rather more than half goes.
+REMAINS = 0.4
+
+
+def check(found: Measured) -> Detection | None:
+    share = integer_share(found)
+    if share is None or share < MOSTLY or found.load("issue", "alu", "imad") < BUSY or found.load("tensor") > BUSY / 2:
+        return None
+    removed = share * (1 - REMAINS)
+    evidence = [f"{share:.0%} of the instructions are integer arithmetic, on pipes of half the FP32 width."]
+    if found.launch.opcodes and any(name.startswith("I2F") and ".RP" in name for name in found.launch.opcodes):
+        evidence.append("It divides by a run-time value (I2F.RP, MUFU.RCP).")
+    return Detection(
+        tuple(evidence),
+        "Make divisors compile-time constants or powers of two, use 32-bit indices, and step pointers instead of "
+        "recomputing them.",
+        merged(fewer_instructions(found, removed, removed), scaled(REMAINS, "xu"), scaled(REMAINS, "short")),
+        GUESSED,
+        "Declare sizes as tl.constexpr, and move // and % out of the loop.",
+    )
+
+
+RULE = Rule(
+    "integer",
+    "Integer arithmetic",
+    check,
+    needs=(
+        ("busy_alu", "busy_fma", "thread_ffma_per_cycle", "instructions"),
+        ("busy_alu", "busy_fma", "thread_ffma", "instructions"),
+    ),
+    uses=("busy_imad", "busy_fma_issue", "thread_fadd_per_cycle", "thread_fmul_per_cycle"),
+    only_if=loaded("issue", "alu", "imad"),
+    locate=by_opcode("IMAD(?!.MOV)|IADD|IABS|ISETP|LEA|LOP|SHF|I2F"),
+    what="Index arithmetic, above all division, fills the issue slots or the integer pipes.",
+    why="There is no integer divider: a division by a run-time value is some twenty instructions, and a 64-bit one "
+    "several times that. If integer work is the kernel's purpose, there is nothing to remove.",
+    fix="Use constants or powers of two as divisors, keep indices in 32 bits, and hoist what does not change.",
+)

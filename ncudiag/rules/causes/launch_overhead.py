@@ -1,0 +1,42 @@
+from ncudiag.model.limiter import OVERHEAD
+from ncudiag.model.measured import Measured
+from ncudiag.model.work import Change
+from ncudiag.rules.rule import ESTIMATED, Detection, Rule
+
+# Fused with a few of its like, a kernel pays this share of a launch.
+REMAINS = 0.25
+
+
+def check(found: Measured) -> Detection | None:
+    work, ns = found.work, found.duration_ns
+    if work.launch_ns + work.shortest_ns < OVERHEAD / 2 * ns:
+        return None
+    return Detection(
+        (f"Starting any kernel takes about {work.launch_ns / 1e3:.1f} us of these {ns / 1e3:.1f} us.",),
+        "Fuse it with its neighbours, or batch several inputs. A CUDA graph also removes the gaps between launches, "
+        "which ncu does not show.",
+        Change(launch=REMAINS),
+        ESTIMATED,
+        "Fuse it into the kernel before or after it, or let torch.compile do so.",
+    )
+
+
+RULE = Rule(
+    "launch-overhead",
+    "Launch overhead",
+    check,
+    needs=(("duration_ns",),),
+    explains=(
+        "small-grid",
+        "memory-latency",
+        "dependency-latency",
+        "load-imbalance",
+        "tail-wave",
+        "low-occupancy",
+        "barrier",
+        "divergence",
+    ),
+    what="The kernel is so short that starting it takes much of its time.",
+    why="A launch costs about 2 us on the GPU before any work is done, and one trip to memory adds to that.",
+    fix="Fuse kernels, batch inputs, or replay them from a CUDA graph.",
+)

@@ -1,0 +1,55 @@
+from ncudiag.model.measured import Measured
+from ncudiag.model.work import DELAYS, Change
+from ncudiag.rules.changes import scaled
+from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
+
+# Equal blocks leave the SMs this evenly loaded, ramp and drain included.
+EVEN = 0.85
+# The same for the warp slots in use, over those that the grid could fill.
+FULL = 0.8
+THIN = 0.6
+# Slots also stand empty between blocks, which shows when a warp lives less than a few thousand cycles.
+LONG_LIVED_CYCLES = 5000
+
+
+def check(found: Measured) -> Detection | None:
+    q, shape, spread = found.q, found.shape, found.work.spread
+    if not shape or shape.blocks < shape.sms / 2:
+        return None
+    even = spread / shape.spread
+    expected_warps = shape.busiest_sm_blocks / shape.waves * shape.block_warps
+    filled = q.get("achieved_warps", expected_warps) / expected_warps
+    life = q.get("active_cycles", 0.0) / shape.waves
+    # Schedulers favour old warps, so in a busy SM equal warps finish one by one as well.
+    thin = filled < THIN and life > LONG_LIVED_CYCLES and not found.work.asynchronous
+    if life <= LONG_LIVED_CYCLES or (even >= EVEN and not thin):
+        return None
+    evidence = []
+    if even < EVEN:
+        evidence.append(
+            f"The average SM works for {spread:.0%} of the time; equal blocks would give {shape.spread:.0%}."
+        )
+    if thin:
+        evidence.append(
+            f"Warps end at different times: {q['achieved_warps']:.0f} are resident on average, of {expected_warps:.0f}."
+        )
+    return Detection(
+        tuple(evidence),
+        "Split the long blocks, start them first, or hand out equal pieces of work from a queue.",
+        Change({}, scaled(min(1.0, filled / FULL), *DELAYS), spread=shape.spread if even < EVEN else None),
+        ESTIMATED if thin else COUNTED,
+        "Split long rows over several programs, or order the programs longest first.",
+    )
+
+
+RULE = Rule(
+    "load-imbalance",
+    "Uneven blocks",
+    check,
+    needs=(("active_cycles", "cycles", "grid_size"),),
+    uses=("active_cycles_max", "achieved_warps"),
+    explains=("memory-latency", "dependency-latency", "tail-wave", "low-occupancy"),
+    what="Some blocks or warps run much longer than the others.",
+    why="The launch ends with its longest block, while the SMs that have finished idle.",
+    fix="Cut the work into equal pieces (by non-zeros, not by rows), or schedule the long ones first.",
+)

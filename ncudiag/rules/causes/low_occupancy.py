@@ -1,0 +1,102 @@
+from ncudiag.chips.occupancy import next_step
+from ncudiag.model.measured import Measured, has_stalls
+from ncudiag.model.stalls import stall_sentence
+from ncudiag.model.work import DELAYS, Change
+from ncudiag.rules.changes import scaled
+from ncudiag.rules.rule import COUNTED, ESTIMATED, GUESSED, Detection, Rule
+from ncudiag.rules.source import by_stall
+
+# Above this, the few warps that could be added hide little.
+LOW = 0.6
+# Registers and tiles hold live data, so a fix seldom does more than double the warps without spilling.
+REGISTER_STEP = 2.0
+# Tensor-core kernels hide latency with deep pipelines, and spend their registers and shared memory on that.
+PIPELINED = 0.25
+
+
+def check(found: Measured) -> Detection | None:
+    q, chip, shape = found.q, found.chip, found.shape
+    if not (chip and shape):
+        return _without_shape(found)
+    warps = shape.blocks_per_sm * shape.block_warps
+    if warps > LOW * chip.max_warps or shape.busiest_sm_blocks <= shape.blocks_per_sm:
+        return None
+    if found.work.asynchronous or found.load("tensor") >= PIPELINED:
+        return None
+    others = {name: q.get(f"block_limit_{name}") for name in ("registers", "shared", "warps")}
+    room = min((limit for name, limit in others.items() if limit and name != shape.capped_by), default=chip.max_blocks)
+    if shape.capped_by == "registers":
+        room = min(room, REGISTER_STEP * shape.blocks_per_sm)
+    if shape.capped_by == "shared":
+        # ncu's limit is for the carve-out in use, which follows the demand.
+        room = min(others["registers"] or room, others["warps"] or room, chip.max_blocks)
+    blocks = min(room, shape.busiest_sm_blocks, chip.max_warps // shape.block_warps)
+    gain = max(1.0, blocks / shape.blocks_per_sm)
+    resource = {
+        "registers": f"{q.get('registers', 0):.0f} registers a thread",
+        "shared": f"{q.get('shared_bytes', 0) / 1024:.1f} KiB of shared memory a block",
+    }.get(shape.capped_by, f"Blocks of {q['block_size']:.0f} threads")
+    fewer_blocks = {"dispatch": 1 / gain} if shape.capped_by == "blocks" else {}
+    return Detection(
+        (
+            f"{resource} leave room for {warps} of {chip.max_warps} warps.",
+            *stall_sentence(found, "long_scoreboard", "short_scoreboard", "wait"),
+        ),
+        _advice(found),
+        Change(fewer_blocks, scaled(1 / gain, *DELAYS)),
+        GUESSED if not has_stalls(found) else ESTIMATED if shape.capped_by == "registers" else COUNTED,
+        "Raise num_warps, or lower num_stages or the block sizes.",
+    )
+
+
+def _advice(found: Measured) -> str:
+    q, chip = found.q, found.chip
+    step = chip and next_step(chip, q["block_size"], q.get("registers", 0), q.get("shared_bytes", 0))
+    if not step:
+        return "Use fewer registers or less shared memory for each warp."
+    changes = []
+    if step.registers is not None:
+        changes.append(
+            f"{step.registers} registers a thread ({q['registers'] - step.registers:.0f} fewer; __launch_bounds__)"
+        )
+    if step.shared_bytes is not None:
+        changes.append(f"{step.shared_bytes:,} bytes of shared memory a block")
+    if step.block_size is not None:
+        changes.append(f"blocks of {step.block_size} threads")
+    return f"The next step is {step.warps} warps, with {' and '.join(changes)}. The gain is for filling the SM as far as is usual."
+
+
+def _without_shape(found: Measured) -> Detection | None:
+    """nvprof gives the warps that ran, but not what capped them."""
+    achieved = found.q.get("achieved_occupancy", 1.0)
+    if achieved > LOW / 2 or not found.chip or not found.chip.sms:
+        return None
+    if found.q.get("warps_launched", 0.0) < 2 * found.chip.sms * found.chip.max_warps:
+        return None
+    return Detection(
+        (f"Only {achieved:.0%} of the warp slots are in use, though the grid has warps to spare.",),
+        "Use fewer registers or less shared memory for each warp; `ncudiag occupancy` shows the next step.",
+        Change({}, scaled(1 / REGISTER_STEP, *DELAYS)),
+        GUESSED,
+    )
+
+
+RULE = Rule(
+    "low-occupancy",
+    "Low occupancy",
+    check,
+    needs=(("grid_size", "block_size", "registers"), ("achieved_occupancy", "warps_launched")),
+    uses=(
+        "shared_static",
+        "shared_dynamic",
+        "block_limit_registers",
+        "block_limit_shared",
+        "block_limit_warps",
+        "block_limit_blocks",
+    ),
+    explains=("memory-latency", "dependency-latency"),
+    locate=by_stall("long_scoreboard", "short_scoreboard"),
+    what="Registers, shared memory or the block size cap the resident warps, and latency shows.",
+    why="An SM hides one warp's wait behind other warps' work. Where a unit is full anyway, more warps gain nothing.",
+    fix="Take less of the capping resource for each block; `ncudiag occupancy` shows the next step.",
+)

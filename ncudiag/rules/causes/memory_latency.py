@@ -1,0 +1,59 @@
+from ncudiag.metrics.catalogue import SECTOR_BYTES
+from ncudiag.model import delays
+from ncudiag.model.measured import Measured
+from ncudiag.model.stalls import stall_sentence
+from ncudiag.model.work import Change
+from ncudiag.rules.changes import has_slack
+from ncudiag.rules.rule import ESTIMATED, GUESSED, Detection, Rule
+from ncudiag.rules.source import by_stall
+
+DOMINANT = 0.35
+# 16-byte loads, two at a time, in place of one word: what a vectorised, unrolled loop keeps in flight.
+GOOD_BYTES_IN_FLIGHT = 8 * 128.0
+WIDEST_LOAD_BYTES = 16 * 32
+# Even wide loads can be issued further ahead.
+LEAST_GAIN = 2.0
+
+
+def check(found: Measured) -> Detection | None:
+    q = found.q
+    if found.stall("long_scoreboard") < DOMINANT or not has_slack(found) or q.get("bulk_loads"):
+        return None
+    if found.work.asynchronous and not q.get("global_loads"):
+        return None
+    evidence = [*stall_sentence(found, "long_scoreboard")]
+    more, width = GOOD_BYTES_IN_FLIGHT / 256, None
+    if q.get("load_requests") and q.get("load_sectors"):
+        width = min(WIDEST_LOAD_BYTES, SECTOR_BYTES * q["load_sectors"] / q["load_requests"])
+        loads = delays.loads_per_warp(q) or 1.0
+        at_once = loads / delays.likely_trips(q, loads) if "warps_launched" in q else 1.0
+        more = max(LEAST_GAIN, GOOD_BYTES_IN_FLIGHT / (width * at_once))
+        evidence.insert(0, f"A warp's load brings {width:.0f} bytes, and no memory unit is full.")
+    if "dram" in found.loads and found.loads["dram"] >= 0.05:
+        evidence.append(f"DRAM runs at {found.loads['dram']:.0%} of its peak.")
+    wider = "load 16 bytes a lane (float4), and " if width is None or width < WIDEST_LOAD_BYTES / 2 else ""
+    warps = ""
+    if found.shape and found.chip and found.shape.waves == 1 and 2 * found.shape.resident_warps <= found.chip.max_warps:
+        warps = f" Or launch more blocks: the grid gives an SM only {found.shape.resident_warps} warps."
+    return Detection(
+        tuple(evidence),
+        f"Keep more bytes in flight: {wider}issue several loads before using the first (unroll, __restrict__).{warps}",
+        Change({}, {"memory": 1 / more}),
+        ESTIMATED if width else GUESSED,
+        "Use a larger BLOCK for each program, or a higher num_stages in loops.",
+    )
+
+
+RULE = Rule(
+    "memory-latency",
+    "Memory latency",
+    check,
+    needs=(("stall_share_long_scoreboard",),),
+    uses=("load_requests", "load_sectors", "global_loads", "branches", "bulk_loads", "async_copies"),
+    only_if=has_slack,
+    locate=by_stall("long_scoreboard"),
+    what="Warps wait for loads while no memory unit is full.",
+    why="Bandwidth is bytes in flight over latency (Little's law). With narrow loads that are used at once, even a "
+    "full SM keeps too few bytes in flight.",
+    fix="Widen the loads, issue several before the first use, or prefetch with asynchronous copies.",
+)

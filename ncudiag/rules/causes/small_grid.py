@@ -1,0 +1,50 @@
+from ncudiag.model.measured import Measured
+from ncudiag.model.work import DELAYS, Change
+from ncudiag.rules.changes import scaled
+from ncudiag.rules.rule import ESTIMATED, GUESSED, Detection, Rule
+
+NEARLY_ALL = 0.9
+
+
+def check(found: Measured) -> Detection | None:
+    shape, chip = found.shape, found.chip
+    if not (shape and chip):
+        return _without_shape(found)
+    if shape.blocks > NEARLY_ALL * shape.sms:
+        return None
+    # Work that is split further also gives each SM more warps.
+    more_warps = 1.0 if found.work.asynchronous else shape.blocks_per_sm
+    return Detection(
+        (f"{shape.blocks} block{'s' * (shape.blocks > 1)} cannot fill {shape.sms} SMs.",),
+        f"Split the work into at least {shape.sms} blocks, better {shape.slots}: smaller tiles, a split reduction, or "
+        "several inputs in one launch.",
+        Change({}, scaled(1 / more_warps, *DELAYS), spread=1.0),
+        ESTIMATED,
+        "Use smaller blocks, or split the reduction axis over a further grid axis.",
+    )
+
+
+def _without_shape(found: Measured) -> Detection | None:
+    chip, warps = found.chip, found.q.get("warps_launched")
+    # With fewer than two warps an SM, some SMs have no block whatever the block size.
+    if not (chip and chip.sms and warps) or found.work.spread > NEARLY_ALL or warps > chip.max_warps * chip.sms / 4:
+        return None
+    return Detection(
+        (f"{warps:,.0f} warps keep the {chip.sms} SMs active for {found.work.spread:.0%} of the time.",),
+        f"Split the work into at least {chip.sms} blocks.",
+        Change(spread=1.0),
+        GUESSED,
+    )
+
+
+RULE = Rule(
+    "small-grid",
+    "Too few blocks",
+    check,
+    needs=(("grid_size", "block_size"), ("warps_launched", "active_share")),
+    uses=("sms", "active_cycles", "cycles"),
+    explains=("memory-latency", "dependency-latency", "load-imbalance", "barrier", "divergence", "instruction-fetch"),
+    what="The grid has fewer blocks than the chip has SMs.",
+    why="A block runs on one SM, so the others idle. If DRAM is full all the same, more blocks gain nothing.",
+    fix="Use smaller tiles, split the reduction, batch several problems, or run other kernels beside it on streams.",
+)

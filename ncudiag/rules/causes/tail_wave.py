@@ -1,0 +1,50 @@
+from ncudiag.model.measured import Measured
+from ncudiag.model.work import DELAYS, Change
+from ncudiag.rules.changes import scaled
+from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
+
+NEARLY_FULL = 0.97
+
+
+def check(found: Measured) -> Detection | None:
+    shape = found.shape
+    if not shape or shape.blocks <= shape.sms:
+        return None
+    # The SMs that clusters cannot use are the cluster size's fault, not the grid's.
+    even = shape.usable_sms / shape.sms
+    filled = shape.blocks / (shape.waves * shape.slots) if shape.waves > 1 else shape.spread / even
+    if filled > NEARLY_FULL:
+        return None
+    last = shape.blocks - (shape.waves - 1) * shape.slots
+    size = shape.slots if shape.waves > 1 else shape.usable_sms
+    below = (shape.blocks - 1) // size * size
+    evidence = (
+        f"{shape.blocks:,} blocks are {shape.blocks / shape.slots:.2f} waves of {shape.slots:,}; the last has {last:,}."
+    )
+    if shape.waves == 1:
+        evidence = f"{shape.blocks:,} blocks give some SMs {shape.busiest_sm_blocks} and the others one fewer."
+    # A last wave takes a whole wave's latency. The SMs' idle time explains a part of that, thin SMs the rest.
+    spread = min(1.0, found.work.spread * even / min(shape.spread, even) if shape.spread < even else found.work.spread)
+    spread = max(spread, min(even, found.work.spread / filled))
+    return Detection(
+        (evidence,),
+        f"Choose the tile size so that the grid is {below:,} blocks, or a full {below + size:,}; or use many small "
+        "blocks, or a persistent kernel that splits the last tiles.",
+        Change({}, scaled(min(1.0, filled * spread / found.work.spread), *DELAYS), spread=spread),
+        COUNTED if shape.blocks_per_sm == 1 else ESTIMATED,
+        "Autotune the block sizes for this shape, or use a persistent or stream-K kernel.",
+    )
+
+
+RULE = Rule(
+    "tail-wave",
+    "Nearly empty last wave",
+    check,
+    needs=(("grid_size", "block_size"),),
+    uses=("registers", "active_cycles", "cycles"),
+    explains=("load-imbalance",),
+    what="The last wave of blocks fills only part of the chip.",
+    why="Blocks run in waves of as many as fit at once, and a nearly empty wave takes almost as long as a full one. "
+    "After many waves that no longer matters.",
+    fix="Size the tiles so that the grid is a whole number of waves, or balance the last one with stream-K.",
+)

@@ -1,0 +1,103 @@
+from ncudiag.model.limiter import fp32_share
+from ncudiag.model.loads import tensor_peak_share, tensor_type
+from ncudiag.model.measured import Measured
+from ncudiag.model.work import DELAYS, Change
+from ncudiag.rules.changes import scaled
+from ncudiag.rules.rule import ESTIMATED, GUESSED, Detection, Rule
+from ncudiag.rules.source import by_opcode
+
+# The architectures whose full tensor rate needs an asynchronous instruction.
+NEWEST = {9: "wgmma", 10: "tcgen05.mma"}
+LEAST_TENSOR_LOAD = 0.1
+# mma.sync holds Hopper's pipe at 98% for 58% of its peak.
+OLDER_RATE = 0.6
+# The newer instructions read operands from shared memory themselves and run beside the warps, which halves what
+# the warps issue and wait for.
+OFFLOADED = 0.5
+# A register-tiled product is nearly all FFMA, fed from shared memory in a loop over K.
+GEMM_FMA_SHARE = 0.6
+GEMM_FMAS_PER_SHARED_LOAD = (2, 64)
+GEMM_LEAST_LOADS_PER_WARP = 8
+# Tuned tensor kernels reach about this share of the peak.
+REACHABLE = 0.7
+
+
+def check(found: Measured) -> Detection | None:
+    if not (found.chip and found.chip.tensor_flops) or found.work.asynchronous:
+        return None
+    return _older_instruction(found) if found.load("tensor") >= LEAST_TENSOR_LOAD else _on_fma_pipe(found)
+
+
+def _older_instruction(found: Measured) -> Detection | None:
+    q, chip, busy = found.q, found.chip, found.loads["tensor"]
+    newest = chip and NEWEST.get(chip.compute_capability[0])
+    known = "busy_tensor_async" in q or found.launch.opcodes
+    if not (newest and known) or tensor_type(q) == "fp64" or q.get("busy_tensor_fp64", 0.0) > busy / 2:
+        return None
+    delivered = tensor_peak_share(q, chip) or OLDER_RATE * busy
+    return Detection(
+        (f"The tensor cores deliver {delivered:.0%} of their peak, through mma.sync where this chip has {newest}.",),
+        f"Use a kernel built on {newest} (cuBLAS, CUTLASS 3). Libraries fall back to the older one when a row is not "
+        "aligned to 16 bytes: pad each dimension to a multiple of 8 elements.",
+        Change(
+            {"tensor": min(1.0, delivered / busy)} | scaled(OFFLOADED, "issue", "lsu"),
+            scaled(OFFLOADED, "issue", "fixed", "short"),
+        ),
+        ESTIMATED,
+        "Give tl.dot blocks of 64 rows or more and num_warps of 4 or more.",
+    )
+
+
+def _on_fma_pipe(found: Measured) -> Detection | None:
+    q, chip = found.q, found.chip
+    assert chip
+    share = fp32_share(found) or 0.0
+    if share < GEMM_FMA_SHARE or not q.get("shared_loads") or not q.get("warps_launched") or "flop_fp32" not in q:
+        return None
+    per_load = share * q["instructions"] / q["shared_loads"]
+    fetches = (q.get("global_loads", 0.0) + q.get("async_copies", 0.0)) / q["warps_launched"]
+    fused = 2 * q["thread_ffma"] >= 0.95 * q["flop_fp32"]
+    fed = GEMM_FMAS_PER_SHARED_LOAD[0] <= per_load <= GEMM_FMAS_PER_SHARED_LOAD[1]
+    if not (fused and fed and fetches >= GEMM_LEAST_LOADS_PER_WARP) or found.load("xu") > LEAST_TENSOR_LOAD:
+        return None
+    kind = "tf32" if "tf32" in chip.tensor_flops else "fp16"
+    quicker = REACHABLE * chip.tensor_flops[kind] / (2 * chip.lanes["fp32"])
+    if quicker <= 1:
+        return None
+    return Detection(
+        (
+            f"It looks like a matrix product on the FMA pipe: {share:.0%} FFMA, fed from shared memory, tensor cores idle.",
+        ),
+        f"If it is one and {kind.upper()} inputs are precise enough, use the tensor cores (cuBLAS with TF32 allowed, wmma).",
+        Change(
+            scaled(1 / quicker, "issue", "fma", "imad") | scaled(1 / min(quicker, 3), "l1", "lsu"),
+            scaled(1 / quicker, *DELAYS),
+        ),
+        GUESSED,
+        'Use tl.dot, with input_precision="tf32" or 16-bit inputs.',
+    )
+
+
+RULE = Rule(
+    "tensor-underuse",
+    "Tensor cores underused",
+    check,
+    needs=(("busy_tensor",),),
+    uses=(
+        "busy_tensor_async",
+        "busy_tensor_fp64",
+        "tensor_ops_fp16",
+        "tensor_ops_bf16",
+        "tensor_ops_tf32",
+        "tensor_ops_int8",
+        "tensor_ops_fp64",
+        "shared_loads",
+    ),
+    only_if=lambda found: not found.chip or bool(found.chip.tensor_flops),
+    explains=("dependency-latency", "low-occupancy"),
+    locate=by_opcode("[HIQ]MMA|FFMA"),
+    what="Matrix work runs on the FMA pipe, or on an older tensor instruction than the chip's best.",
+    why="Tensor cores do up to 16 times the FMA pipe's work. On Hopper and data-centre Blackwell only the "
+    "asynchronous instructions reach their peak, and libraries use those only on aligned data.",
+    fix="Allow TF32 or use 16-bit inputs, align every dimension to 16 bytes, and use a library built for the chip.",
+)

@@ -1,0 +1,117 @@
+from ncudiag.metrics.catalogue import SECTOR_BYTES
+from ncudiag.metrics.quantities import Quantities
+from ncudiag.model.measured import Measured
+from ncudiag.model.stalls import stall_sentence
+from ncudiag.model.work import Change
+from ncudiag.rules.changes import loaded, remaining, scaled, shared_part_of_l1
+from ncudiag.rules.rule import COUNTED, ESTIMATED, GUESSED, Detection, Rule
+from ncudiag.rules.source import by_excess
+
+# A coalesced access that merely starts off a sector boundary touches 5 sectors for 4.
+LEAST_EXCESS = 1.3
+SECTORS_PER_LINE = 4
+# The widest access, 16 bytes a lane, needs this many.
+MOST_SECTORS_NEEDED = 16
+
+
+def check(found: Measured) -> Detection | None:
+    q = found.q
+    (loads, loads_needed), (stores, stores_needed), doubt = _sectors(q)
+    asked, needed = loads + stores, loads_needed + stores_needed
+    if not needed or asked < LEAST_EXCESS * needed:
+        return None
+    share = needed / asked
+    in_l1 = 1 - shared_part_of_l1(found) if "busy_shared" in q else 1.0
+    l1 = remaining(in_l1 * (1 - share), 1.0)
+    l2, dram = _behind_l1(q, loads_needed, stores_needed, share)
+    kinds = (
+        "stores"
+        if loads - loads_needed < (asked - needed) / 5
+        else "loads"
+        if stores - stores_needed < (asked - needed) / 5
+        else "accesses"
+    )
+    counted = "load_sectors" in q or "load_sector_use" in q
+    return Detection(
+        (
+            f"Global {kinds if counted else 'accesses'} touch {asked / needed:.1f} times the sectors that their bytes need.",
+            *stall_sentence(found, "long_scoreboard", "lg_throttle"),
+        ),
+        "Make neighbouring lanes touch neighbouring addresses: swap the index order, split structs into arrays, "
+        "align the rows, or transpose through shared memory.",
+        Change({"l1": l1, "dram": dram} | scaled(l2, "l2", "crossbar")),
+        doubt if "l2_read_sectors" in q else GUESSED,
+        "Give the block's last axis stride 1, and let the compiler know it (tl.max_contiguous, tl.multiple_of).",
+    )
+
+
+def _sectors(q: Quantities) -> tuple[tuple[float, float], tuple[float, float], float]:
+    """Sectors touched and needed, by loads and by stores."""
+    loads, stores = q.get("load_sectors", q.get("l2_read_sectors")), q.get("store_sectors", q.get("l2_write_sectors"))
+    if "global_sectors" in q and "global_sectors_ideal" in q:
+        # Atomics are in the total, but coalescing is not what they lack.
+        atomics = q.get("atomic_sectors", 0.0) + q.get("reduction_sectors", 0.0)
+        if atomics > q["global_sectors"] / 2:
+            return (0.0, 0.0), (0.0, 0.0), GUESSED
+        stores = min(q.get("store_sectors", 0.0), q["global_sectors"])
+        stores_needed = min(stores * q.get("store_sector_use", 1.0), q["global_sectors_ideal"])
+        loads = q["global_sectors"] - stores
+        return (loads, min(loads, q["global_sectors_ideal"] - stores_needed)), (stores, stores_needed), COUNTED
+    if "load_sector_use" in q or "store_sector_use" in q:
+        loads, stores = (1.0, 1.0) if loads is None or stores is None else (loads, stores)
+        # A broadcast uses few of its sector's bytes, but no access needs less than one sector.
+        load_use = max(loads * min(1.0, q.get("load_sector_use", 1.0)), min(loads, q.get("load_requests", 0.0)))
+        store_use = max(stores * min(1.0, q.get("store_sector_use", 1.0)), min(stores, q.get("store_requests", 0.0)))
+        return (loads, load_use), (stores, store_use), ESTIMATED
+    pairs = []
+    for kind in ("load", "store"):
+        sectors, requests = q.get(f"{kind}_sectors", 0.0), q.get(f"{kind}_requests")
+        # Without the access width, only what no width explains is evidence. Words are then the likeliest width.
+        beyond_doubt = requests and sectors > LEAST_EXCESS * MOST_SECTORS_NEEDED * requests
+        pairs.append((sectors, SECTORS_PER_LINE * requests if requests and beyond_doubt else sectors))
+    return pairs[0], pairs[1], GUESSED
+
+
+def _behind_l1(q: Quantities, loads_needed: float, stores_needed: float, share: float) -> tuple[float, float]:
+    """What remains of the L2's and DRAM's work. Where the L1 absorbed the waste, they never saw it."""
+    if not ("l2_read_sectors" in q and "l2_write_sectors" in q):
+        return share, 1.0
+    read, written = q["l2_read_sectors"], q["l2_write_sectors"]
+    local = q.get("local_store_sectors", 0.0) + q.get("local_load_miss_sectors", 0.0)
+    if local > (read + written) / 2 or not read + written:
+        return 1.0, 1.0
+    sectors = min(read, loads_needed) + min(written, stores_needed or written)
+    # A request costs the L2 a tag lookup and a crossbar slot, however few sectors it carries.
+    requests = q.get("l2_read_requests", 0.0) + q.get("l2_write_requests", 0.0)
+    l2 = min(sectors / (read + written), sectors / SECTORS_PER_LINE / requests if requests else 1.0)
+    if not (q.get("dram_bytes") and "dram_read_bytes" in q):
+        return l2, 1.0
+    kept = min(q["dram_read_bytes"], loads_needed * SECTOR_BYTES)
+    kept += min(q["dram_write_bytes"], stores_needed * SECTOR_BYTES) if stores_needed else q["dram_write_bytes"]
+    return l2, remaining(q["dram_bytes"] - kept, q["dram_bytes"])
+
+
+RULE = Rule(
+    "uncoalesced-access",
+    "Uncoalesced access",
+    check,
+    needs=(
+        ("global_sectors", "global_sectors_ideal"),
+        ("load_sector_use",),
+        ("store_sector_use",),
+        ("load_sectors", "load_requests"),
+    ),
+    uses=(
+        *("load_sectors", "store_sectors", "load_requests", "store_requests", "load_sector_use", "store_sector_use"),
+        *("l2_read_sectors", "l2_write_sectors", "l2_read_requests", "l2_write_requests"),
+        *("dram_read_bytes", "dram_write_bytes", "busy_shared"),
+    ),
+    only_if=loaded("l1", "l2", "dram"),
+    explains=("memory-latency", "dram-locality", "low-occupancy"),
+    locate=by_excess("global_sectors"),
+    what="A warp's global loads or stores touch more 32-byte sectors than their bytes need.",
+    why="Each extra line costs the L1 a cycle, and each extra sector that misses costs L2 and DRAM bandwidth. "
+    "Where the L1 absorbs the waste and DRAM is the limit anyway, the fix gains nothing.",
+    fix="Let threadIdx.x run along the contiguous axis, store structs as arrays of fields, pad rows to 16 bytes, "
+    "or stage the data through shared memory.",
+)

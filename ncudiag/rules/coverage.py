@@ -1,0 +1,65 @@
+"""What an export cannot settle, and the command that would."""
+
+from collections.abc import Sequence
+
+from ncudiag.launch import Capture
+from ncudiag.metrics.catalogue import CATALOGUE, STALL_REASONS
+from ncudiag.metrics.collect import collect_command, function_name, metric_name
+from ncudiag.model.measured import Measured
+from ncudiag.rules.causes import RULES
+from ncudiag.rules.rule import Rule
+
+_PIPES = ("issue", "fma", "imad", "alu", "fp16", "fp64", "xu", "tensor", "lsu", "adu", "tex")
+MODEL_QUANTITIES = (
+    *("duration_ns", "cycles", "sm_hz", "memory_hz", "active_cycles", "achieved_occupancy", "achieved_warps", "ipc"),
+    *(f"busy_{unit}" for unit in (*_PIPES, "sm", "l1", "crossbar", "l2", "dram")),
+    *(f"stall_{reason}" for reason in STALL_REASONS),
+)
+"""What the work-and-time model reads, beside what each rule declares."""
+_LIMITER_NEEDS = ("duration_ns", "busy_sm", "busy_l1", "busy_l2", "busy_dram")
+# The first architecture whose counters ncu still names as it does today.
+_VOLTA = (7, 0)
+# Quantities that are worked out from others, and what to collect for each.
+_COLLECTED_AS = {"warps_launched": "grid_size"} | {
+    f"stall_share_{reason}": f"stall_{reason}" for reason in STALL_REASONS
+}
+
+
+def collected_as(quantity: str) -> str:
+    return _COLLECTED_AS.get(quantity, quantity)
+
+
+def declared_quantities() -> tuple[str, ...]:
+    """Everything that a full diagnosis reads, under the names to collect it by."""
+    names = [name for rule in RULES.values() for name in (*rule.needs[0], *rule.uses)]
+    return tuple(dict.fromkeys(collected_as(name) for name in (*MODEL_QUANTITIES, *names)))
+
+
+def lacking(
+    found: Measured, unjudged: Sequence[Rule], capture: Capture
+) -> tuple[dict[str, tuple[str, ...]], str | None]:
+    """The metrics that each unjudged cause lacks, and one command that collects a profile with all of them."""
+    q = found.q
+    pascal = found.chip is not None and found.chip.compute_capability < _VOLTA
+    nvprof = capture.producer == "nvprof" or pascal
+    missing: dict[str, tuple[str, ...]] = {}
+    wanted: list[str] = []
+    for rule in unjudged:
+        for names in rule.needs:
+            absent = [name if nvprof else collected_as(name) for name in names if name not in q]
+            metrics = [metric_name(name, nvprof=nvprof) for name in absent]
+            if all(metrics):
+                missing[rule.cause] = tuple(metric for metric in metrics if metric)
+                wanted += absent
+                break
+        else:
+            # nvprof has no such counter; ncu's name at least says what is not known.
+            missing[rule.cause] = tuple(CATALOGUE[name].sources[0].metric for name in rule.needs[0] if name not in q)
+    if not nvprof and found.loads.keys().isdisjoint(("dram", "l1")):
+        missing["limiter"] = tuple(CATALOGUE[name].sources[0].metric for name in _LIMITER_NEEDS if name not in q)
+    if not wanted and "limiter" not in missing:
+        return missing, None
+    # The new profile has to stand alone, so it also collects what this one was judged by.
+    kept = [name for rule in RULES.values() for name in rule.needs[0] if name in q]
+    again = kept if nvprof else [collected_as(name) for name in kept]
+    return missing, collect_command([*wanted, *again], function_name(found.launch.kernel), nvprof=nvprof)

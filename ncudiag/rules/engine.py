@@ -1,0 +1,146 @@
+"""Run every rule on a launch, price what they detect, and keep one finding for each root cause."""
+
+from functools import lru_cache
+from itertools import combinations
+from typing import NamedTuple
+
+from ncudiag.chips import chip_for
+from ncudiag.chips.chip import Chip
+from ncudiag.launch import Capture, Launch
+from ncudiag.metrics.quantities import quantities
+from ncudiag.model.clocks import clock_state
+from ncudiag.model.limiter import limiter
+from ncudiag.model.measured import Measured, measure
+from ncudiag.model.project import project_launch
+from ncudiag.model.reference import simulate_launch
+from ncudiag.model.stalls import stalls
+from ncudiag.results import Clock, Diagnosis, Finding, JointFix, Projection, Speedup
+from ncudiag.rules import pricing
+from ncudiag.rules.causes import RULES
+from ncudiag.rules.coverage import lacking
+from ncudiag.rules.rule import Detection, Rule
+from ncudiag.rules.trust import warnings
+from ncudiag.rules.verdict import verdict
+
+# A gain below this share of the time is within the model's error, and near the noise of a measurement.
+WORTH_FIXING = 0.06
+# A root cause accounts for a symptom if its fix wins this much of what the symptom's would.
+ACCOUNTS_FOR = 0.6
+# Two fixes hide each other if together they save this much more of the time than the better one alone.
+JOINT_MARGIN = 0.1
+MOST_JOINT_CANDIDATES = 4
+TIE = 0.03
+
+
+class _Priced(NamedTuple):
+    rule: Rule
+    detection: Detection
+    speedup: float | None
+
+    @property
+    def saved(self) -> float:
+        return 1 - 1 / self.speedup if self.speedup else 0.0
+
+
+def prepare(launch: Launch, capture: Capture, chip: Chip | None = None) -> tuple[Measured, Clock]:
+    q = quantities(launch)
+    board = chip_for(launch, q, chip)
+    return measure(launch, q, board), clock_state(q, board, capture)
+
+
+def diagnose_launch(launch: Launch, capture: Capture, chip: Chip | None = None) -> Diagnosis:
+    found, clock = prepare(launch, capture, chip)
+    judged, unjudged = _split_rules(frozenset(found.q))
+    priced = []
+    for rule in judged:
+        if detection := rule.check(found):
+            gain = pricing.expected_speedup(found, [detection]) if pricing.can_price(found, detection) else None
+            priced.append(_Priced(rule, detection, gain))
+    roots = sorted(_without_symptoms(priced), key=lambda each: (each.speedup is None, -each.saved))
+    joint = _joint_fix(found, [each for each in roots if each.speedup][:MOST_JOINT_CANDIDATES])
+    major = [each for each in roots if each.speedup is None or each.saved >= WORTH_FIXING]
+    findings = tuple(_finding(found, each, major) for each in major)
+    minor = tuple(_finding(found, each, []) for each in roots if each not in major)
+    limit = limiter(found.work, found.duration_ns, found)
+    missing, command = lacking(found, [rule for rule in unjudged if not rule.only_if or rule.only_if(found)], capture)
+    sentence, stop = verdict(found, limit, fixable=bool(findings or joint), complete=not missing)
+    return Diagnosis(
+        launch=launch,
+        chip=found.chip,
+        clock=clock,
+        duration_ns=found.q.get("duration_ns"),
+        limiter=limit,
+        verdict=sentence,
+        stop=stop,
+        findings=findings,
+        not_worth_fixing=minor,
+        joint_fix=joint,
+        loads=found.loads,
+        stalls=stalls(found),
+        simulation=simulate_launch(found),
+        at_rated_clock=_at_rated_clock(found, clock),
+        unjudged=missing,
+        collect_command=command,
+        warnings=warnings(found, capture),
+        quantities=found.q,
+    )
+
+
+@lru_cache(maxsize=256)
+def _split_rules(present: frozenset[str]) -> tuple[list[Rule], list[Rule]]:
+    """The rules that these quantities can feed, and the others."""
+    judged = [rule for rule in RULES.values() if any(present.issuperset(names) for names in rule.needs)]
+    return judged, [rule for rule in RULES.values() if rule not in judged]
+
+
+def _without_symptoms(priced: list[_Priced]) -> list[_Priced]:
+    def is_symptom(symptom: _Priced) -> bool:
+        return any(
+            symptom.rule.cause in root.rule.explains
+            and root.saved >= ACCOUNTS_FOR * symptom.saved
+            # Where each could explain the other, the larger stands.
+            and (root.rule.cause not in symptom.rule.explains or root.saved > symptom.saved)
+            for root in priced
+        )
+
+    return [each for each in priced if not is_symptom(each)]
+
+
+def _finding(found: Measured, priced: _Priced, rivals: list[_Priced]) -> Finding:
+    rule, detection, gain = priced
+    speedup = next_limiter = None
+    if gain is not None:
+        speedup = pricing.speedup_range(found, [detection], gain) if gain > 1 else Speedup(1.0, 1.0, 1.0)
+        next_limiter = limiter(pricing.changed_work(found, [detection]), found.duration_ns / gain, found)
+    ties = [
+        other.rule.cause for other in rivals if other is not priced and gain and abs(other.saved - priced.saved) < TIE
+    ]
+    instructions = found.launch.instructions
+    locations = rule.locate(instructions) if rule.locate and instructions else ()
+    evidence, advice, triton = detection.evidence, detection.advice, detection.triton
+    return Finding(rule.cause, rule.title, speedup, evidence, advice, triton, next_limiter, tuple(ties), locations)
+
+
+def _joint_fix(found: Measured, candidates: list[_Priced]) -> JointFix | None:
+    if len(candidates) < 2:
+        return None
+    pairs = [[first, second] for first, second in combinations(candidates, 2)]
+    gain, pair = max(
+        ((pricing.expected_speedup(found, [each.detection for each in pair]), pair) for pair in pairs),
+        key=lambda option: option[0],
+    )
+    if 1 - 1 / gain < candidates[0].saved + JOINT_MARGIN:
+        return None
+    detections = [each.detection for each in pair]
+    after = limiter(pricing.changed_work(found, detections), found.duration_ns / gain, found)
+    return JointFix(tuple(each.rule.cause for each in pair), pricing.speedup_range(found, detections, gain), after)
+
+
+def _at_rated_clock(found: Measured, clock: Clock) -> Projection | None:
+    sm, rated = clock.sm_mhz, clock.rated_sm_mhz
+    if not (sm and rated) or sm >= rated or clock.state in ("rated", "throttled") or clock.power_hungry:
+        return None
+    # ncu's lock also lowers a GDDR clock.
+    memory = clock.rated_memory_mhz if clock.state == "base" and clock.memory_mhz else None
+    projection = project_launch(found, clock, sm_mhz=rated, memory_mhz=memory)
+    return projection if projection.projected_ns else None

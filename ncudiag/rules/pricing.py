@@ -1,0 +1,45 @@
+"""The gain of a change, from the model, with a range."""
+
+from collections.abc import Sequence
+from math import exp, log
+
+from ncudiag.model.measured import Measured, has_stalls
+from ncudiag.model.work import Work
+from ncudiag.results import Speedup
+from ncudiag.rules.rule import Detection
+
+# The model's error on the time after a fix, as a logarithm: a constant part, and a part that grows with the step.
+BASE_ERROR = 0.03
+STEP_ERROR = 0.09
+# Without stalls and pipes, the next limit is partly unseen.
+SHORT_LIST_ERROR = 2.0
+
+
+def can_price(found: Measured, detection: Detection) -> bool:
+    """The units that the change relieves were measured; or, for a change of shape or latency, their rivals."""
+    if detection.change.launch < 1:
+        return True
+    relieved = detection.change.demand.keys() - {"dispatch"}
+    if relieved:
+        return not relieved.isdisjoint(found.loads)
+    return "dram" in found.loads or "l2" in found.loads
+
+
+def changed_work(found: Measured, detections: Sequence[Detection], direction: int = 0) -> Work:
+    work = found.work
+    for detection in detections:
+        work = work.after(detection.change, 1 + direction * detection.doubt)
+    return work
+
+
+def expected_speedup(found: Measured, detections: Sequence[Detection]) -> float:
+    return max(1.0, found.duration_ns / found.time_ns(changed_work(found, detections)))
+
+
+def speedup_range(found: Measured, detections: Sequence[Detection], expected: float) -> Speedup:
+    cautious, bold = (changed_work(found, detections, direction) for direction in (-1, 1))
+    step = log(expected)
+    error = exp((min(BASE_ERROR, step) + STEP_ERROR * step) * (1 if has_stalls(found) else SHORT_LIST_ERROR))
+    low = found.duration_ns / found.time_ns(cautious) / error
+    high = found.duration_ns / max(found.time_ns(bold) / error, bold.floor_ns() / exp(BASE_ERROR))
+    return Speedup(expected, max(1.0, min(low, expected)), max(high, expected))

@@ -1,0 +1,39 @@
+"""Warnings about numbers that cannot be taken at face value."""
+
+from ncudiag.launch import Capture
+from ncudiag.model.measured import Measured
+
+# Below this, ncu's manual warns that counters from different replay passes stop agreeing.
+SHORT_NS = 20_000
+ROUNDING = 1.005
+# Data that fills no more than this share of the L2 is likely to be there still when the application needs it.
+FITS_L2 = 0.75
+DRAM_MATTERS = 0.2
+
+
+def warnings(found: Measured, capture: Capture) -> tuple[str, ...]:
+    q, chip = found.q, found.chip
+    notes = list(chip.assumed) if chip else ["The export does not say which board ran this: name it with --chip."]
+    if q.get("duration_ns", SHORT_NS) < SHORT_NS:
+        notes.append(
+            "Under 20 us, start-up weighs on every ratio and replay passes disagree: read the figures loosely."
+        )
+    for name, level in (("l1_hit_rate", "L1"), ("l2_hit_rate", "L2")):
+        if q.get(name, 0.0) > ROUNDING:
+            notes.append(
+                f"The {level} hit rate reads {q[name]:.0%}: its counters come from different replay passes, so it is unreliable."
+            )
+    flushed = capture.producer == "ncu" and capture.cache_control != "none"
+    moved = q.get("dram_bytes")
+    if (
+        flushed
+        and moved
+        and chip
+        and moved < FITS_L2 * (chip.l2_bytes or 0)
+        and found.loads.get("dram", 0.0) >= DRAM_MATTERS
+    ):
+        notes.append(
+            f"Its {moved / 1e6:.1f} MB fit the L2, which ncu flushes by default: in the application it may find them "
+            "there and run faster (--cache-control none --replay-mode application)."
+        )
+    return tuple(notes)

@@ -1,0 +1,66 @@
+"""The first sentence of a diagnosis: what limits the launch, and whether to stop."""
+
+from ncudiag.model.limiter import LIMITERS, busiest_unit
+from ncudiag.model.loads import tensor_peak_share, tensor_type
+from ncudiag.model.measured import Measured
+from ncudiag.model.units import UNITS
+
+# Of what the unit can sustain. Beyond this, no tuning of the same work wins more than about a tenth.
+AT_LIMIT = 0.87
+
+WHAT_HELPS = {
+    "dram-bandwidth": "moving fewer bytes (fusion, smaller types, reuse)",
+    "l2-bandwidth": "asking the L2 for less (larger tiles, reuse in shared memory)",
+    "l1-bandwidth": "fewer or wider loads (reuse in registers, 16-byte accesses)",
+    "shared-bandwidth": "reading shared memory less (reuse in registers)",
+    "fp32": "less arithmetic, a narrower type or the tensor cores",
+    "fp16": "less arithmetic or the tensor cores",
+    "fp64": "less arithmetic, a narrower type or a board with more FP64",
+    "integer": "less integer work",
+    "sfu": "fewer special functions",
+    "tensor": "fewer FLOPs or a narrower type",
+    "texture": "fewer fetches or cheaper filtering",
+    "issue": "fewer instructions (wider accesses, packed types, less index work)",
+    "latency": "more work in flight (more warps, more independent work in each)",
+    "launch-overhead": "fusing or batching",
+}
+
+
+def verdict(found: Measured, limiter: str | None, *, fixable: bool, complete: bool) -> tuple[str, bool]:
+    unit = busiest_unit(found.work)
+    if limiter == "launch-overhead":
+        return "Limited by launch overhead: the kernel is too short to tune alone.", False
+    if unit is None:
+        return "The export has no unit's load, so the limiter is unknown.", False
+    load = _load(found, unit)
+    if limiter is None:
+        if unit == "sm":
+            return (
+                f"Limited inside the SM: a pipe is {found.loads[unit]:.0%} busy, but the export does not say which.",
+                False,
+            )
+        return f"The limiter is unknown: not every unit was measured. Of those that were, {load}.", False
+    if limiter == "latency":
+        sentence = f"Limited by latency: no unit is full; at most, {load}."
+    else:
+        sentence = f"Limited by {LIMITERS[limiter]}: {load}."
+    if fixable:
+        return sentence, False
+    at_limit = found.work.demand[unit] >= AT_LIMIT * (found.duration_ns - found.work.launch_ns)
+    if at_limit and complete:
+        return f"{sentence} It is at the hardware limit: stop. Only {WHAT_HELPS[limiter]} can help.", True
+    found_none = "No single fix stands out" if complete else "These metrics show no fix"
+    return f"{sentence} {found_none}; what can help is {WHAT_HELPS[limiter]}.", False
+
+
+def _load(found: Measured, unit: str) -> str:
+    title, busy = UNITS[unit].title, found.loads[unit]
+    text = f"{'' if unit == 'dram' else 'the '}{title} {'are' if title.endswith('s') else 'is'} {busy:.0%} busy"
+    if unit == "dram" and "dram_rate" in found.q:
+        text += f" ({found.q['dram_rate'] / 1e9:,.0f} GB/s)"
+    elif unit == "tensor" and "duration_ns" in found.q and (share := tensor_peak_share(found.q, found.chip)):
+        rate = found.q["flop_tensor"] / found.q["duration_ns"] / 1e3
+        text += f" ({rate:,.0f} TFLOP/s, {share:.0%} of the {tensor_type(found.q)} peak at this clock)"
+    elif found.work.spread < 0.8 and unit not in ("dram", "l2", "atomic"):
+        text += f", {min(1.0, busy / found.work.spread):.0%} on the SMs that have work"
+    return text
