@@ -1,6 +1,6 @@
 """What the time goes to."""
 
-from ncudiag.metrics.catalogue import WARP_SIZE
+from ncudiag.metrics.catalogue import SECTOR_BYTES, WARP_SIZE
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import Work
 
@@ -38,26 +38,34 @@ _OF_UNIT = {
 LIMITING = 0.6
 # The L2's load counts the traffic that only passes through to DRAM, and the L1's the operands of asynchronous MMA.
 # Within this margin of it, the unit that asks for that traffic is the limit.
-PASS_THROUGH = 0.9
+PASS_THROUGH = 0.8
 MOSTLY = 0.6
 # A launch is mostly overhead when its fixed cost and one trip to memory take this much of it.
 OVERHEAD = 0.5
 
 
-def busiest_unit(work: Work) -> str | None:
+def busiest_unit(work: Work, found: Measured) -> str | None:
     bounds = work.bounds()
     unit = max(bounds, key=bounds.__getitem__, default=None)
-    behind = {"l2": "dram", "l1": "tensor" if work.asynchronous else ""}.get(unit or "", "")
-    if unit and bounds.get(behind, 0.0) >= PASS_THROUGH * bounds[unit] > 0:
-        return behind
+    if unit == "l2" and bounds.get("dram", 0.0) >= (MOSTLY if _streams(found) else PASS_THROUGH) * bounds[unit] > 0:
+        return "dram"
+    if unit == "l1" and work.asynchronous and bounds.get("tensor", 0.0) >= PASS_THROUGH * bounds[unit]:
+        return "tensor"
     return unit
+
+
+def _streams(found: Measured) -> bool:
+    """Most of what the SMs ask of the L2 goes on to DRAM."""
+    q = found.q
+    asked = SECTOR_BYTES * (q.get("l2_read_sectors", 0.0) + q.get("l2_write_sectors", 0.0))
+    return q.get("dram_bytes", 0.0) >= MOSTLY * asked > 0
 
 
 def limiter(work: Work, ns: float, found: Measured) -> str | None:
     """The limiter of `work`, which takes `ns` and is the measured launch's or derives from it."""
     if work.launch_ns + work.shortest_ns >= OVERHEAD * ns:
         return "launch-overhead"
-    unit = busiest_unit(work)
+    unit = busiest_unit(work, found)
     if unit is None:
         return None
     if work.bounds()[unit] >= LIMITING * (ns - work.launch_ns):
@@ -108,7 +116,7 @@ def _named(unit: str, work: Work, found: Measured) -> str | None:
         return "fp64"
     if unit in ("issue", "fma", "imad"):
         fp32 = fp32_share(found)
-        if found.loads.get("fp16", 0.0) >= PASS_THROUGH * found.loads[unit]:
+        if found.mix.get("fp16", 0.0) >= MOSTLY or found.loads.get("fp16", 0.0) >= found.loads[unit]:
             return "fp16"
         if fp32 is None:
             return "fp32" if found.mix.get("fma", 0.0) >= MOSTLY else _OF_UNIT[unit]

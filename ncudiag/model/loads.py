@@ -89,7 +89,7 @@ def scattered_chunk_bytes(q: Quantities) -> float | None:
     missed, requests = q.get("l2_read_miss_sectors"), q.get("l2_read_requests")
     if not (missed and requests and q.get("l2_read_sectors")):
         return None
-    overfetch = q.get("dram_read_bytes", 0.0) / SECTOR_BYTES / missed
+    overfetch = q.get("dram_read_bytes", 0.0) / SECTOR_BYTES / min(missed, q["l2_read_sectors"])
     if overfetch < OVERFETCH:
         return None
     return SECTOR_BYTES * q["l2_read_sectors"] / requests * overfetch

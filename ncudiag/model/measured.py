@@ -20,9 +20,13 @@ MOST_LAUNCH_SHARE = 0.9
 MOST_WAITING = 0.98
 LEAST_SPREAD = 1e-4
 # A queue holds a warp for its service time even when it is short, and loads meet some of it at any utilisation.
-LIGHT_LOAD_SLOWDOWN = 1.25
+LIGHT_LOAD_SLOWDOWN = 1.5
+# A shared load or an XU result takes about 30 cycles to come back, and holds its pipe for 2.
+SHORT_LATENCY_OVER_INTERVAL = 15.0
+FULL, ROOMY = 0.95, 0.65
+# Texture fetches are not among the counted loads.
+TEXTURED = 0.01
 _STALL_SHARES = [(reason, f"stall_share_{reason}") for reason in STALL_REASONS]
-_MEMORY_PATH = ("lsu", "l1", "crossbar", "l2", "atomic", "dram", "tex")
 _SHORT_PATH = ("lsu", "l1", "xu", "adu", "fp64")
 
 
@@ -79,9 +83,7 @@ def measure(launch: Launch, q: Quantities, chip: Chip | None) -> Measured:
     if has_stalls(found):
         _delays_from_stalls(found, known_ns is not None)
     else:
-        # Near a full unit, most of what the unit does not explain is its own inefficiency.
-        unqueued = running_ns * (1 - min(1.0, work.throughput_ns() / running_ns) ** 2)
-        work.delay = {"memory": min(unexplained_ns(found), unqueued) * work.spread}
+        work.delay = {"unseen": unexplained_ns(found) * work.spread * _slack(found)}
     found.modelled_ns = max(work.time_ns(), ns * LEAST_SPREAD)
     return found
 
@@ -107,7 +109,9 @@ def unexplained_ns(found: Measured) -> float:
     """The latency that, beside the units' demand, gives the measured time."""
     work, running_ns = found.work, found.duration_ns - found.work.launch_ns
     exponent = work.exponent()
-    return float(max(running_ns**exponent - work.throughput_ns() ** exponent, 0.0) ** (1 / exponent))
+    throughput = work.throughput_ns()
+    own = min(work.delay.get("issue", 0.0) / work.spread, throughput)
+    return float(max(running_ns**exponent - throughput**exponent + own**exponent, 0.0) ** (1 / exponent))
 
 
 def _spread(q: Quantities, shape: Shape | None, launch_allowance: float) -> float:
@@ -123,28 +127,45 @@ def _delays_from_stalls(found: Measured, timed: bool) -> None:
     """By Little's law a reason's share of the warps' time is its share of the run time. Queueing is left out."""
     work, q, chip = found.work, found.q, found.chip
     active_ns = (found.duration_ns - work.launch_ns) * work.spread
-    memory = found.stall("long_scoreboard") * active_ns
-    short = found.stall("short_scoreboard") * active_ns
-    # The fuller a path, the more of the wait for its results is queueing, which the demand already covers.
-    unqueued = memory * (1 - min(1.0, found.load(*_MEMORY_PATH)) ** 2)
-    loads, cycle = delays.loads_per_warp(q), ns_per_cycle(q, chip)
-    warps = q.get("achieved_warps") or (chip and chip.max_warps * q.get("achieved_occupancy", 0.0))
-    if timed and chip and chip.sms and cycle and warps and loads is not None:
-        in_turn = q["warps_launched"] / chip.sms / warps
-        likely, most, one = (
-            sum(delays.trip_ns(trips, q, chip, cycle))
-            for trips in (delays.likely_trips(q, loads), loads, min(loads, 1))
-        )
-        textured = found.loads.get("tex", 0.0) > 0.01
-        most = most * in_turn * LIGHT_LOAD_SLOWDOWN if not textured else memory
-        unqueued = min(memory, max(likely * in_turn, min(unqueued, most)))
-        work.shortest_ns = min(one, found.duration_ns - work.launch_ns)
-    issue = found.stalls.get("selected", max(0.0, 1 - sum(found.stalls.values())))
+    warps = q.get("achieved_warps") or (chip.max_warps * q.get("achieved_occupancy", 0.0) if chip else 0.0)
+    short = found.stall("short_scoreboard") * active_ns * _unqueued(found, _SHORT_PATH)
+    if warps and "xu" in found.loads:
+        busy_ns = sum([work.demand.get(unit, 0.0) for unit in _SHORT_PATH])
+        short = min(short, SHORT_LATENCY_OVER_INTERVAL * busy_ns / warps)
     work.delay = {
-        "issue": issue * active_ns,
+        "issue": found.stalls.get("selected", max(0.0, 1 - sum(found.stalls.values()))) * active_ns,
         "fixed": found.stall("wait", "dispatch_stall", "branch_resolving", "imc_miss", "misc", "membar") * active_ns,
-        "short": short * (1 - min(1.0, found.load(*_SHORT_PATH, "atomic")) ** 2),
-        "memory": unqueued,
+        "short": short,
+        "memory": found.stall("long_scoreboard") * active_ns,
         "fetch": found.stall("no_instruction") * active_ns,
     }
     work.waiting = min(found.stall("barrier", "sleeping"), MOST_WAITING)
+
+    # The wait for loads is latency and queueing in one. The loads that a warp makes bracket the latency.
+    waited = work.delay["memory"]
+    least, most = 0.0, waited
+    loads, cycle = delays.loads_per_warp(q), ns_per_cycle(q, chip)
+    if timed and chip and chip.sms and cycle and warps and loads is not None:
+        in_turn = q["warps_launched"] / chip.sms / warps
+        likely, all_in_turn, one = (
+            sum(delays.trip_ns(trips, q, chip, cycle))
+            for trips in (delays.likely_trips(q, loads), loads, min(loads, 1))
+        )
+        least = min(waited, likely * in_turn)
+        if found.loads.get("tex", 0.0) < TEXTURED:
+            most = min(waited, all_in_turn * in_turn * LIGHT_LOAD_SLOWDOWN)
+        work.shortest_ns = min(one, found.duration_ns - work.launch_ns)
+    others = sum(work.delay.values()) - waited
+    fitting = unexplained_ns(found) * work.spread * (1 - work.waiting) - others
+    work.delay["memory"] = least + max(0.0, min(most, fitting) - least) * _slack(found)
+
+
+def _unqueued(found: Measured, path: tuple[str, ...]) -> float:
+    """The fuller a path, the more of the wait for its results is queueing, which the demand already covers."""
+    return 1 - min(1.0, found.load(*path)) ** 2
+
+
+def _slack(found: Measured) -> float:
+    """How far time that no unit explains is latency. Beside a nearly full unit it is that unit's own inefficiency."""
+    busiest = found.load(*found.loads) if found.loads else 0.0
+    return min(1.0, max(0.0, (FULL - busiest) / (FULL - ROOMY)))

@@ -19,8 +19,8 @@ STEP_ERROR = 0.1
 SHORT_LIST_STEP_ERROR = 0.2
 # Another architecture runs other machine code, with other cache hit rates.
 OTHER_ARCHITECTURE_ERROR = 0.25
-# Of the time that no unit explains, the part spent in DRAM when DRAM is fully loaded; an idle DRAM delays nobody.
-UNEXPLAINED_IN_DRAM = 0.5
+# The part of a miss that is spent in DRAM, on an unknown chip. The known ones lie between 0.4 and 0.6.
+MISS_IN_DRAM = 0.5
 
 
 def project_launch(
@@ -99,6 +99,8 @@ def _lacking(found: Measured, there: Chip | None, sm_clock: bool, memory_clock: 
 def _balanced(found: Measured) -> Work:
     """The measured work, with the delays sized so that the model meets the measured time."""
     work = found.work
+    if "unseen" in work.delay:
+        return replace(work, delay={"unseen": unexplained_ns(found) * work.spread})
     latency = sum(work.delay.values()) / (work.spread * (1 - work.waiting))
     factor = unexplained_ns(found) / latency if latency else 1.0
     return replace(work, delay={kind: ns * factor for kind, ns in work.delay.items()}, shortest_ns=0.0)
@@ -111,7 +113,12 @@ def _dram_share_of_loads(found: Measured) -> float:
     if has_stalls(found) and chip and cycle and loads:
         on_chip, in_dram = delays.trip_ns(delays.likely_trips(q, loads), q, chip, cycle)
         return in_dram / (on_chip + in_dram)
-    return UNEXPLAINED_IN_DRAM * min(1.0, found.load("dram"))
+    of_miss = MISS_IN_DRAM
+    if chip and cycle:
+        of_miss = delays.dram_part_ns(chip) / (delays.dram_part_ns(chip) + chip.latency["l2"] * cycle)
+    # Unseen time is a wait for DRAM only as far as DRAM is in use, and the SMs are not issuing.
+    dram, issue = min(1.0, found.load("dram")), found.load("issue", "sm")
+    return of_miss * dram * max(0.0, 1 - issue)
 
 
 def _moved(work: Work, found: Measured, sm: float, memory: float, there: Chip | None) -> Work:
@@ -131,7 +138,8 @@ def _moved(work: Work, found: Measured, sm: float, memory: float, there: Chip | 
         in_dram = delays.dram_part_ns(there) / (delays.dram_part_ns(here) or 1.0)
     share = _dram_share_of_loads(found)
     delay = {kind: ns / warps / sm for kind, ns in work.delay.items()}
-    delay["memory"] = work.delay["memory"] / warps * ((1 - share) / sm + share * in_dram / (1 if there else memory))
+    kind = "memory" if "memory" in delay else "unseen"
+    delay[kind] = work.delay[kind] / warps * ((1 - share) / sm + share * in_dram / (1 if there else memory))
     demand = {unit: ns / rates[unit] for unit, ns in work.demand.items()}
     return replace(work, demand=demand, delay=delay, spread=spread, launch_ns=launch_ns)
 

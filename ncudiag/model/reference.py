@@ -91,7 +91,7 @@ def _compare(found: Measured, work: Work, expected: float, ns: float, *, complet
     q, chip, shape = found.q, found.chip, found.shape
     slower = ns / expected
     gap = complete and slower >= GAP
-    unit = busiest_unit(work)
+    unit = busiest_unit(work, found)
     stall_rows = _stall_rows(found, work, expected, gap) if work.delay else []
     uneven = gap and found.work.spread * GAP <= work.spread
     culprit = max(
@@ -121,7 +121,7 @@ def _stall_rows(found: Measured, work: Work, expected: float, gap: bool) -> list
     """The delays take their share of the time, and the warps spend the rest queueing for the busiest unit."""
     running = max((expected - work.launch_ns) * work.spread, sum(work.delay.values()))
     shares = {_STALL_OF_DELAY[kind]: each / running for kind, each in work.delay.items()}
-    unit = busiest_unit(work) or "issue"
+    unit = busiest_unit(work, found) or "issue"
     through_global = unit in CHIP_WIDE or (unit in ("l1", "lsu") and not found.q.get("busy_shared"))
     queue = "long_scoreboard" if through_global else _QUEUE_BEFORE.get(unit, "long_scoreboard")
     shares[queue] = shares.get(queue, 0.0) + max(0.0, 1 - sum(shares.values()))

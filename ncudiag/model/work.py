@@ -25,9 +25,14 @@ STAGE_EXPONENT = 4.0
 MEMORY_EXPONENT = 2.5
 # Fixed delays do not vary, and the pipe sweeps turn the corner within about 10%.
 FIXED_EXPONENT = 7.0
+# Time that no measured unit explains is latency or another stage, so its exponent lies between theirs.
+UNSEEN_EXPONENT = 3.0
 
-DELAYS = ("issue", "fixed", "short", "memory", "fetch")
-"""A warp's own issue cycles; fixed-latency waits; shared memory and XU results; loads; instruction fetches."""
+DELAYS = ("issue", "fixed", "short", "memory", "fetch", "unseen")
+"""A warp's own issue cycles; fixed-latency waits; shared memory and XU results; loads; instruction fetches.
+
+Without stalls there is only `unseen`: the time that no measured unit explains, be it latency or another unit.
+"""
 
 
 @dataclass(frozen=True, slots=True)
@@ -82,7 +87,9 @@ class Work:
 
     def exponent(self) -> float:
         total = sum(self.delay.values())
-        varying = self.delay.get("memory", 0.0) / total if total else 1.0
+        if not total or "unseen" in self.delay:
+            return UNSEEN_EXPONENT
+        varying = self.delay.get("memory", 0.0) / total
         return 1 / (varying / MEMORY_EXPONENT + (1 - varying) / FIXED_EXPONENT)
 
     def time_ns(self) -> float:

@@ -91,7 +91,7 @@ def _finding(number: int, finding: Finding, launch: Launch) -> Iterator[Block]:
     for location in finding.locations[:2]:
         yield Code(_place(location), item=True)
         if location.note:
-            yield Text(f"{location.sass.split(' R')[0]}: {location.note}.", "dim", item=True)
+            yield Text(f"{location.note}.", "dim", item=True)
     yield Text(f"Fix: {finding.advice}", item=True)
     if finding.triton_advice and _may_be_triton(launch):
         yield Text(f"In Triton: {finding.triton_advice}", item=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from ncudiag.model.limiter import integer_share
+from ncudiag.model.limiter import fp32_share, integer_share
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import Change
 
@@ -28,6 +28,9 @@ def fewer_instructions(found: Measured, share: float, integer: float = 0.0) -> C
     demand = scaled(issue, "issue", "sm")
     if integer and (whole := integer_share(found)):
         demand |= scaled(remaining(integer, whole), "alu", "imad")
+        # An integer multiply holds the FMA pipe twice as long as an FMA does.
+        multiplies = 2 * max(0.0, whole - found.mix["alu"])
+        demand["fma"] = remaining(multiplies * integer / whole, multiplies + (fp32_share(found) or 0.0))
     return Change(demand, scaled(issue, "issue", "fixed"))
 
 

@@ -9,8 +9,8 @@ from ncudiag.results import Speedup
 from ncudiag.rules.rule import Detection
 
 # The model's error on the time after a fix, as a logarithm: a constant part, and a part that grows with the step.
-BASE_ERROR = 0.03
-STEP_ERROR = 0.09
+BASE_ERROR = 0.04
+STEP_ERROR = 0.12
 # Without stalls and pipes, the next limit is partly unseen.
 SHORT_LIST_ERROR = 2.0
 

@@ -64,7 +64,8 @@ def by_stall(*reasons: str) -> Locator:
                 if samples := waiter.stalls.get(reason, 0.0):
                     source = producer(instructions, position, reason) if reason in _PRODUCERS else None
                     where = f"line {waiter.line}" if waiter.line is not None else f"{waiter.address:#x}"
-                    yield source or waiter, samples, source and f"{opcode(waiter)} at {where} waits for it"
+                    note = f"{opcode(waiter)} at {where} waits for this {opcode(source)}" if source else None
+                    yield source or waiter, samples, note
 
     return lambda instructions: _lines(blames(instructions))
 
@@ -123,7 +124,7 @@ def _lines(blames: Iterable[_Blame]) -> tuple[Location, ...]:
             groups[(instruction.file, instruction.line) if instruction.line else instruction.address].append(blame)
     ranked = sorted(((sum(blame[1] for blame in group), group) for group in groups.values()), key=lambda row: -row[0])
     total = sum(weight for weight, _ in ranked)
-    locations = []
+    locations: list[Location] = []
     for weight, group in ranked[:MOST_LOCATIONS]:
         if not locations or weight >= LEAST_SHARE * total:
             top, _, note = max(group, key=lambda blame: blame[1])

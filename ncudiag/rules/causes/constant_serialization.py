@@ -7,8 +7,8 @@ from ncudiag.rules.source import by_opcode
 
 # Kernels with very short warps reach about 30% just by reading their parameters.
 BUSY = 0.4
-# The same table in shared memory serves a warp in one cycle or two, where the constant cache took two for each address.
-REPLAYS = 16.0
+# The constant cache takes two cycles for each of a warp's 16 to 32 addresses; shared memory one or two for them all.
+REPLAYS = 32.0
 
 
 def check(found: Measured) -> Detection | None:

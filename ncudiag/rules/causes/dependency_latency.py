@@ -6,8 +6,10 @@ from ncudiag.rules.rule import ESTIMATED, Detection, Rule
 from ncudiag.rules.source import by_stall
 
 DOMINANT = 0.4
-# Four chains cover an FMA's latency; with the usual eight, next to no wait is left.
-CHAINS = 8.0
+# The usual number of accumulators, which covers an FMA's latency.
+CHAINS = 4.0
+# Loop control still waits.
+LEAST_LEFT = 0.05
 # The wait for an instruction's own turn in a narrow pipe is no dependency.
 PIPE_BOUND = 0.6
 
@@ -16,6 +18,9 @@ def check(found: Measured) -> Detection | None:
     waits = found.stall("wait", "short_scoreboard")
     if waits < DOMINANT or found.load("tensor") >= PIPE_BOUND or found.work.asynchronous:
         return None
+    issuing = found.stall("selected")
+    # The other chains' instructions fill the wait between two of one chain.
+    left = max(LEAST_LEFT, ((waits + issuing) / CHAINS - issuing) / waits)
     evidence = [*stall_sentence(found, "wait", "short_scoreboard")]
     if "achieved_warps" in found.q and found.chip and found.stall("selected"):
         warps = found.q["achieved_warps"] / found.chip.schedulers
@@ -28,7 +33,7 @@ def check(found: Measured) -> Detection | None:
         tuple(evidence),
         "Give each thread independent work: four or more accumulators, or several elements at once. More warps do "
         "the same.",
-        Change({}, scaled(1 / CHAINS, "fixed", "short")),
+        Change({}, scaled(left, "fixed", "short")),
         ESTIMATED,
         "Accumulate into a block and reduce once after the loop, or give each thread more elements.",
     )

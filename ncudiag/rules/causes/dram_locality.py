@@ -14,7 +14,9 @@ MOSTLY_MISSES = 0.5
 
 def check(found: Measured) -> Detection | None:
     q = found.q
-    missed, requests, read = q["l2_read_miss_sectors"], q["l2_read_requests"], q["l2_read_sectors"]
+    requests, read = q["l2_read_requests"], q["l2_read_sectors"]
+    # The L2 counts the unwanted half of a 64-byte fetch as a miss too.
+    missed = min(q["l2_read_miss_sectors"], read)
     if not (missed and requests and read and q["dram_read_bytes"]) or missed < MOSTLY_MISSES * read / SECTORS_PER_LINE:
         return None
     overfetched = scattered_chunk_bytes(q) is not None

@@ -22,7 +22,12 @@ def check(found: Measured) -> Detection | None:
         return None
     share = needed / asked
     in_l1 = 1 - shared_part_of_l1(found) if "busy_shared" in q else 1.0
-    l1 = remaining(in_l1 * (1 - share), 1.0)
+    lines = share
+    if q.get("global_tag_requests") and "load_requests" in q:
+        # The L1 spends a cycle on each line that an access touches.
+        accesses = q["load_requests"] + q.get("store_requests", 0.0)
+        lines = min(1.0, max(accesses, needed / SECTORS_PER_LINE) / q["global_tag_requests"])
+    l1 = remaining(in_l1 * (1 - lines), 1.0)
     l2, dram = _behind_l1(q, loads_needed, stores_needed, share)
     kinds = (
         "stores"
@@ -104,7 +109,7 @@ RULE = Rule(
     uses=(
         *("load_sectors", "store_sectors", "load_requests", "store_requests", "load_sector_use", "store_sector_use"),
         *("l2_read_sectors", "l2_write_sectors", "l2_read_requests", "l2_write_requests"),
-        *("dram_read_bytes", "dram_write_bytes", "busy_shared"),
+        *("dram_read_bytes", "dram_write_bytes", "busy_shared", "global_tag_requests"),
     ),
     only_if=loaded("l1", "l2", "dram"),
     explains=("memory-latency", "dram-locality", "low-occupancy"),
