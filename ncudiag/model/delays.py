@@ -8,6 +8,8 @@ from ncudiag.metrics.quantities import Quantities
 LOADS_IN_FLIGHT = 8.0
 # A coalesced load of 32 words.
 SECTORS_PER_LOAD = 4.0
+# Asynchronous copies need no registers, and run this many tiles ahead.
+PIPELINE_STAGES = 3.0
 
 
 def loads_per_warp(q: Quantities) -> float | None:
@@ -15,7 +17,7 @@ def loads_per_warp(q: Quantities) -> float | None:
     issued = q.get("global_loads", q.get("load_requests"))
     if issued is None or not q.get("warps_launched"):
         return None
-    others = q.get("local_loads", 0.0) + q.get("async_copies", 0.0) + q.get("atomic_requests", 0.0)
+    others = q.get("local_loads", 0.0) + q.get("async_copies", 0.0) / PIPELINE_STAGES + q.get("atomic_requests", 0.0)
     return (issued + others) / q["warps_launched"]
 
 

@@ -1,7 +1,6 @@
 """A launch's counters as work: the starting point that every fix and projection changes."""
 
 from dataclasses import dataclass
-from math import sqrt
 
 from ncudiag.chips.chip import Chip
 from ncudiag.launch import Launch
@@ -63,7 +62,7 @@ class Measured:
         """
         modelled = changed.time_ns()
         residual = self.duration_ns / self.modelled_ns
-        anchored: float = modelled * residual ** min(1.0, sqrt(modelled / self.modelled_ns))
+        anchored: float = modelled * residual ** min(1.0, modelled / self.modelled_ns)
         return max(anchored, min(changed.floor_ns(), self.duration_ns))
 
 

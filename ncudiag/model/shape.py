@@ -50,8 +50,9 @@ def launch_shape(q: Quantities, chip: Chip | None, *, profiled_here: bool = True
     blocks, threads = int(q.get("grid_size", 0)), int(q.get("block_size", 0))
     if not (sms and blocks and threads):
         return None
-    limits = {name: int(q[key]) for name in _LIMITS if q.get(key := f"block_limit_{name}", 0) >= 1 and profiled_here}
-    if "warps" in limits and "registers" in limits:
+    limits = {name: int(q[key]) for name in _LIMITS if (key := f"block_limit_{name}") in q and profiled_here}
+    # ncu can print a limit of 0 for a block that did run, such as one just over 48 KiB.
+    if "warps" in limits and "registers" in limits and all(limits.values()):
         capped_by = min(limits, key=limits.__getitem__)
         per_sm = limits[capped_by]
     elif chip and threads <= 1024 and 0 <= q.get("registers", 0) <= 255:

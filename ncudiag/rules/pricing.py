@@ -10,7 +10,10 @@ from ncudiag.rules.rule import Detection
 
 # The model's error on the time after a fix, as a logarithm: a constant part, and a part that grows with the step.
 BASE_ERROR = 0.04
-STEP_ERROR = 0.12
+STEP_ERROR = 0.06
+# Of the time after the fix that no single unit forces, and of the model's miss on the measured launch.
+SOFT_ERROR = 0.5
+MISFIT_ERROR = 0.5
 # Without stalls and pipes, the next limit is partly unseen.
 SHORT_LIST_ERROR = 2.0
 
@@ -39,7 +42,12 @@ def expected_speedup(found: Measured, detections: Sequence[Detection]) -> float:
 def speedup_range(found: Measured, detections: Sequence[Detection], expected: float) -> Speedup:
     cautious, bold = (changed_work(found, detections, direction) for direction in (-1, 1))
     step = log(expected)
-    error = exp((min(BASE_ERROR, step) + STEP_ERROR * step) * (1 if has_stalls(found) else SHORT_LIST_ERROR))
+    # Time that lands on a unit's limit is known well; time that is latency or contention is not.
+    changed = changed_work(found, detections)
+    soft = 1 - changed.floor_ns() / changed.time_ns()
+    misfit = abs(log(found.duration_ns / found.modelled_ns))
+    spread = min(BASE_ERROR + SOFT_ERROR * soft + MISFIT_ERROR * misfit, step) + STEP_ERROR * step
+    error = exp(spread * (1 if has_stalls(found) else SHORT_LIST_ERROR))
     low = found.duration_ns / found.time_ns(cautious) / error
     high = found.duration_ns / max(found.time_ns(bold) / error, bold.floor_ns() / exp(BASE_ERROR))
     return Speedup(expected, max(1.0, min(low, expected)), max(high, expected))

@@ -6,6 +6,8 @@ from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
 from ncudiag.rules.source import by_opcode
 
 LEAST_LOAD = 0.01
+# The float version still has to do the arithmetic.
+MOST_REMOVED = 0.75
 
 
 def check(found: Measured) -> Detection | None:
@@ -23,16 +25,19 @@ def check(found: Measured) -> Detection | None:
         evidence = [f"Conversions between float and double keep the XU pipe {converting * found.loads['xu']:.0%} busy."]
     evidence += stall_sentence(found, "mio_throttle", "tex_throttle", "short_scoreboard", "math_pipe_throttle")
     doubles = found.mix.get("fp64", 0.0) + conversions
-    change = fewer_instructions(found, conversions)
+    # Where the XU pipe works too, the doubles come from literals or math functions. Each then brings about one more
+    # instruction than a float would: a move of a 64-bit constant, or a further term of a polynomial.
+    removed = min(MOST_REMOVED, conversions + found.mix.get("fp64", 0.0)) if conversions else 0.0
+    change = fewer_instructions(found, removed)
     # Doubles take twice as long to come back, and their conversions several times.
     delay = {"short": remaining(doubles, doubles + found.mix.get("xu", 0.0) - conversions + _shared_share(found))}
-    delay["fixed"] = remaining(conversions + found.mix.get("fp64", 0.0) / 2, 1.0)
+    delay["fixed"] = remaining(min(MOST_REMOVED, removed + found.mix.get("fp64", 0.0) / 2), 1.0)
     stray = converting > 0 or bool(found.q.get("flop_fp32", 0.0) > found.q.get("flop_fp64", 0.0))
     return Detection(
         tuple(evidence),
         ("Look for a stray double: " if stray else "If float is precise enough, use it: ")
         + "write 0.5f for 0.5 and expf for exp. nvcc -Xptxas --warn-on-double-precision-use lists the places.",
-        merged(change, {"fp64": LEAST, "xu": remaining(converting, 1.0)}, delay),
+        merged(change, {"fp64": LEAST, "xu": remaining(converting, 1.0), "alu": remaining(removed / 2, 1.0)}, delay),
         COUNTED if found.launch.opcodes else ESTIMATED,
         "Cast to tl.float32, and check the dtype of every tensor and scalar argument.",
     )

@@ -11,8 +11,8 @@ DOMINANT = 0.35
 # 16-byte loads, two at a time, in place of one word: what a vectorised, unrolled loop keeps in flight.
 GOOD_BYTES_IN_FLIGHT = 8 * 128.0
 WIDEST_LOAD_BYTES = 16 * 32
-# Even wide loads can be issued further ahead.
-LEAST_GAIN = 2.0
+# Even wide loads can be issued further ahead: pipelines usually keep three tiles under way.
+LEAST_GAIN = 3.0
 
 
 def check(found: Measured) -> Detection | None:

@@ -4,6 +4,8 @@ from ncudiag.rules.changes import scaled
 from ncudiag.rules.rule import ESTIMATED, GUESSED, Detection, Rule
 
 NEARLY_ALL = 0.9
+# Four for each scheduler cover arithmetic latency.
+ENOUGH_WARPS = 16
 
 
 def check(found: Measured) -> Detection | None:
@@ -12,8 +14,8 @@ def check(found: Measured) -> Detection | None:
         return _without_shape(found)
     if shape.blocks > NEARLY_ALL * shape.sms:
         return None
-    # Work that is split further also gives each SM more warps.
-    more_warps = 1.0 if found.work.asynchronous else shape.blocks_per_sm
+    # Work that is split further also gives a thinly filled SM more warps.
+    more_warps = 1.0 if found.work.asynchronous else min(shape.blocks_per_sm, max(1, ENOUGH_WARPS / shape.block_warps))
     return Detection(
         (f"{shape.blocks} block{'s' * (shape.blocks > 1)} cannot fill {shape.sms} SMs.",),
         f"Split the work into at least {shape.sms} blocks, better {shape.slots}: smaller tiles, a split reduction, or "

@@ -44,7 +44,7 @@ def check(found: Measured) -> Detection | None:
         ),
         "Make neighbouring lanes touch neighbouring addresses: swap the index order, split structs into arrays, "
         "align the rows, or transpose through shared memory.",
-        Change({"l1": l1, "dram": dram} | scaled(l2, "l2", "crossbar")),
+        Change({"l1": l1, "dram": dram} | scaled(l2, "l2", "crossbar"), {"short": l1}),
         doubt if "l2_read_sectors" in q else GUESSED,
         "Give the block's last axis stride 1, and let the compiler know it (tl.max_contiguous, tl.multiple_of).",
     )
