@@ -1,44 +1,191 @@
-"""Exports as batches of arrays, for the store."""
+"""Exports as batches of arrays, for the store. Large raw and details pages are read in bounded memory."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from os import PathLike
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from ncudiag.launch import Launch, Run
-from ncudiag.read import read_run
+from ncudiag.errors import ExportError
+from ncudiag.launch import Capture, Launch
+from ncudiag.read import arrays, detect, limits
+from ncudiag.read.arrays import Values
+from ncudiag.read.captures import capture_name
+from ncudiag.read.checks import Roll, require_values, warnings_of
+from ncudiag.read.files import Contents, read_file
+from ncudiag.read.inputs import Input, PathName, open_input
+from ncudiag.read.numbers import Numbers
+from ncudiag.read.page import Page
+from ncudiag.read.runs import assemble, capture_files
+from ncudiag.read.table import DETAILS, RAW, Header, Table, key
+from ncudiag.read.wide import Columns, Row
 
 BATCH_LAUNCHES = 2048
+STREAM_ABOVE = 2 * limits.MIB
+"""Smaller content is read whole."""
+
+_CELLS_IN_BATCH = BATCH_LAUNCHES * 4096
+_LAUNCHES_SAMPLED = 16
+
+Progress = Callable[[int, int | None], None]
 
 
 class Batch(NamedTuple):
     launches: list[Launch]
+    """Their `metrics` may be empty."""
     names: list[str]
-    values: NDArray[np.float64]
+    values: Values
+    """A row for each launch, a column for each name. NaN is missing."""
 
 
 class Export:
-    def __init__(self, run: Run) -> None:
-        self._run = run
-        self.name, self.capture, self.units, self.warnings = run.name, run.capture, run.units, run.warnings
-        self.digest = hashlib.sha256(repr([each.metrics for each in run.launches]).encode()).hexdigest()
+    """One capture. `capture`, `units`, `warnings` and `digest` are valid once `batches` is exhausted."""
+
+    def __init__(
+        self, sources: Sequence[PathName], inputs: list[Input], decimal: str | None, progress: Progress | None
+    ) -> None:
+        self.name = capture_name(sources[0])
+        self.capture = Capture()
+        self.units: Mapping[str, str] = {}
+        self.warnings: tuple[str, ...] = ()
+        self.digest = ""
+        """Of the content after decompression."""
+        self._sources, self._inputs, self._decimal, self._progress = sources, inputs, decimal, progress
 
     def batches(self) -> Iterator[Batch]:
-        for start in range(0, len(self._run.launches), BATCH_LAUNCHES):
-            launches = self._run.launches[start : start + BATCH_LAUNCHES]
-            names = list(self.units)
-            yield Batch(launches, names, np.array([[e.metrics.get(n, np.nan) for n in names] for e in launches]))
+        mark = _mark_if_streamable(self._inputs[0], self._decimal) if len(self._inputs) == 1 else None
+        return self._streamed(self._inputs[0], mark) if mark else self._whole()
+
+    def _report(self, done: int) -> None:
+        if self._progress:
+            self._progress(done, sum(source.size for source in self._inputs))
+
+    def _whole(self) -> Iterator[Batch]:
+        contents, digests, done = Contents(), set(), 0
+        for source in self._inputs:
+            contents.extend(read_file(source, self._decimal))
+            digest = hashlib.sha256()
+            for chunk in source.chunks():
+                digest.update(chunk)
+            digests.add(digest.hexdigest())
+            self._report(done := done + source.size)
+        run = assemble(self._sources, contents)
+        yield from _batched(run.launches)
+        self.capture, self.units, self.warnings = run.capture, run.units, run.warnings
+        joined = "".join(sorted(digests))
+        self.digest = joined if len(digests) == 1 else hashlib.sha256(joined.encode()).hexdigest()
+
+    def _streamed(self, source: Input, mark: str) -> Iterator[Batch]:
+        digest = hashlib.sha256()
+
+        def on_chunk(chunk: bytes) -> None:
+            digest.update(chunk)
+            self._report(source.file.tell())
+
+        source.on_chunk = on_chunk
+        numbers = Numbers(self._decimal)
+        numbers.mark = mark
+        page = Page(source, numbers, streaming=True)
+        roll, form = Roll(page), None
+        for header in detect.headers(page):
+            if header.form != (form := form or header.form):
+                raise ExportError(
+                    f"{page.name}: a {header.form} page starts in line {page.number:,}. "
+                    "In a file of this size, save each page by itself."
+                )
+            if form == RAW:
+                yield from _raw_batches(page, header, roll)
+            else:
+                yield from _batched(map(roll.admit, detect.launches(page, header)))
+        require_values(page, [roll], source.size)
+        if (verdict := numbers.verdict(page.name, quoted=page.quoted, commas=page.commas)) != mark:
+            raise ExportError(
+                f"{page.name} shows its decimal {verdict} only after its first launches. "
+                f"Read it with --decimal {verdict}."
+            )
+        self.capture, self.units, self.warnings = Capture(**page.capture), page.units, tuple(warnings_of(page))
+        self.digest = digest.hexdigest()
+
+
+def _mark_if_streamable(source: Input, decimal: str | None) -> str | None:
+    """The decimal mark of a large raw or details page, from its first launches. None for any other file."""
+    sizes = (len(chunk) for chunk in source.chunks())
+    total = 0
+    if not any((total := total + size) > STREAM_ABOVE for size in sizes) or source.is_report():
+        return None
+    page = Page(source, Numbers(decimal), streaming=True)
+    header = next(detect.headers(page), None)
+    if header is None or header.form not in (RAW, DETAILS):
+        return None
+    keys = set(map(key, header.cells))
+    # A details page that a script saved may be in any order, and a Count needs the whole table to be understood.
+    if (header.form == DETAILS and not (header.quoted and "id" in keys)) or "count" in keys:
+        return None
+    with suppress(ExportError):
+        if sum(1 for _ in islice(detect.launches(page, header), _LAUNCHES_SAMPLED)) and page.units:
+            return page.numbers.leaning()
+    return None
+
+
+def _raw_batches(page: Page, header: Header, roll: Roll) -> Iterator[Batch]:
+    table = Table(page, header)
+    columns = Columns(page, header.cells, table.units_row())
+    if not columns.names:
+        return
+    size = min(BATCH_LAUNCHES, _CELLS_IN_BATCH // len(columns.names))
+    launches: list[Launch] = []
+    values = np.empty((size, len(columns.names)))
+    for block, rows in arrays.blocks(table, columns):
+        for launch, row in zip(block, rows, strict=True):
+            values[len(launches)] = row
+            launch.metrics = Row(columns.index, memoryview(row))
+            launches.append(roll.admit(launch))
+            launch.metrics = {}
+            if len(launches) == size:
+                yield _without_empty_columns(launches, columns.names, values)
+                launches = []
+    if launches:
+        yield _without_empty_columns(launches, columns.names, values[: len(launches)])
+
+
+def _without_empty_columns(launches: list[Launch], names: list[str], values: Values) -> Batch:
+    """The values are copied, so the array can be filled again."""
+    filled = np.flatnonzero(~np.isnan(values).all(axis=0))
+    return Batch(launches, [names[column] for column in filled.tolist()], values.take(filled, axis=1))
+
+
+def _batched(launches: Iterable[Launch]) -> Iterator[Batch]:
+    """Launches with the same metrics in the same order, as most are, share one look-up of their columns."""
+    index: dict[str, int] = {}
+    layouts: dict[tuple[str, ...], arrays.Positions] = {}
+    rows: list[tuple[Launch, arrays.Positions, Values]] = []
+    for launch in launches:
+        names = tuple(launch.metrics)
+        if (columns := layouts.get(names)) is None:
+            columns = layouts[names] = np.array([index.setdefault(name, len(index)) for name in names], np.intp)
+        rows.append((launch, columns, np.fromiter(launch.metrics.values(), np.float64, len(names))))
+        launch.metrics = {}
+        if len(rows) == BATCH_LAUNCHES or len(rows) * len(index) >= _CELLS_IN_BATCH:
+            yield _batch(rows, index)
+            index, layouts, rows = {}, {}, []
+    if rows:
+        yield _batch(rows, index)
+
+
+def _batch(rows: list[tuple[Launch, arrays.Positions, Values]], index: dict[str, int]) -> Batch:
+    values = np.full((len(rows), len(index)), np.nan)
+    for row, (_, columns, numbers) in enumerate(rows):
+        values[row, columns] = numbers
+    return Batch([launch for launch, _, _ in rows], list(index), values)
 
 
 @contextmanager
 def open_export(
-    sources: Sequence[str | PathLike[str]],
-    *,
-    decimal: str | None = None,
-    progress: Callable[[int, int | None], None] | None = None,
+    sources: Sequence[PathName], *, decimal: str | None = None, progress: Progress | None = None
 ) -> Iterator[Export]:
-    yield Export(read_run(sources, decimal=decimal))
+    """Open the pages of one capture, as `read_run` takes them. `progress` gets the bytes read and the total."""
+    with ExitStack() as stack:
+        inputs = [stack.enter_context(open_input(file)) for file in capture_files(sources)]
+        yield Export(sources, inputs, decimal, progress)

@@ -14,9 +14,10 @@ class Unit(NamedTuple):
 _PREFIXES = {"": 0, "k": 3, "m": 6, "g": 9, "t": 12, "p": 15, "e": 18}
 _SECONDS = {"n": -9, "u": -6, "\u00b5": -6, "\u03bc": -6, "m": -3, "": 0}
 _NS_EXPONENT = 9
+_BINARY = ("B", "KB", "MB", "GB", "TB")
 _SIMPLE = {
     **{prefix + name: Unit(name, power) for prefix, power in _PREFIXES.items() for name in ("byte", "hz")},
-    **{prefix + "bytes": Unit("byte", power) for prefix, power in _PREFIXES.items() if prefix},
+    **{prefix + name: Unit("byte", power) for prefix, power in _PREFIXES.items() for name in ("b", "bytes")},
     **{
         prefix + name: Unit("s", power)
         for prefix, power in _SECONDS.items()
@@ -41,3 +42,11 @@ def parse_unit(text: str) -> Unit:
         # ncu multiplies here where it should divide: 9860 %/byte prints as 9.86 %/Kbyte.
         return Unit(f"%/{bottom.base}", bottom.exponent)
     return Unit(f"{top.base}/{bottom.base}", top.exponent - bottom.exponent)
+
+
+def nvprof_unit(text: str) -> tuple[Unit, int]:
+    """The unit, and a further factor: nvprof's KB is 1024 bytes, and its GB/s is 2^30 bytes a second."""
+    size, slash, under = text.strip().partition("/")
+    if size.upper() in _BINARY:
+        return parse_unit(f"byte{slash}{under}"), 1024 ** _BINARY.index(size.upper())
+    return parse_unit(text), 1

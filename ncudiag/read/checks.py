@@ -1,0 +1,81 @@
+"""What every launch of a file goes through, however it was read, and the verdict on the file."""
+
+from ncudiag.errors import ExportError
+from ncudiag.launch import Launch
+from ncudiag.metrics import roles
+from ncudiag.read import limits
+from ncudiag.read.identity import NO_ID, complete
+from ncudiag.read.page import Page
+
+_REMEDIES = {
+    "ERR_NVGPUCTRPERM": "Run ncu as root, or have an administrator open the GPU's counters to all users.",
+    "LaunchFailed": "The kernel failed under the profiler. Check it with compute-sanitizer, "
+    "or try --replay-mode application.",
+}
+_FORMS = "Export one with: ncu --import REPORT --csv --page raw"
+
+
+class Roll:
+    """Gives each launch of one kind of page an ID of its own."""
+
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        self.numbered = True
+        """Whether the IDs are the file's."""
+        self.has_values = self.has_counters = False
+        self._ids: set[int] = set()
+        self._next = 0
+
+    def admit(self, launch: Launch) -> Launch:
+        page = self.page
+        if launch.id == NO_ID:
+            self.numbered = False
+        elif launch.id in self._ids:
+            page.warnings["ids"] = (
+                f"{page.name} repeats launch IDs, as when exports are joined. The repeats got the next free IDs."
+            )
+        if launch.id == NO_ID or launch.id in self._ids:
+            launch.id = self._next
+        self._ids.add(launch.id)
+        self._next = max(self._next, launch.id + 1)
+        if len(self._ids) > limits.LAUNCHES:
+            raise ExportError(f"{page.name} has over {limits.LAUNCHES:,} launches, the limit.")
+        complete(launch)
+        if not self.has_counters:
+            self.has_counters = any(map(roles.is_counter, launch.metrics))
+            self.has_values = self.has_values or any(
+                not name.startswith(roles.DEVICE_ATTRIBUTE) for name in launch.metrics
+            )
+        if page.unitless and (name := roles.scaled_metric(launch.metrics)):
+            raise ExportError(
+                f"{page.name} has lost its units: {name} is {launch.metrics[name]:g}, which cannot be in base units. "
+                f"Keep ncu's units, name them in the header ('{roles.DURATION} [us]'), "
+                "or export with --print-units base."
+            )
+        return launch
+
+
+def require_values(page: Page, rolls: list[Roll], size: int) -> None:
+    """A file without one measured value is refused, with the cause where the file shows it."""
+    if any(roll.has_counters or (roll.has_values and not page.errors) for roll in rolls):
+        return
+    if page.errors:
+        remedy = next((text for cause, text in _REMEDIES.items() if cause in " ".join(page.errors)), "")
+        said = " ".join(error if error.endswith(".") else f"{error}." for error in page.errors)
+        raise ExportError(f"{page.name} holds no measured value. The profiler said: {said} {remedy}".rstrip())
+    if cause := page.warnings.get("cut") or page.warnings.get("damaged") or page.warnings.get("number"):
+        raise ExportError(f"{cause} No measured value remains.")
+    if page.hint:
+        raise ExportError(f"{page.name} holds no measured value. {page.hint}")
+    if rolls:
+        raise ExportError(f"{page.name} holds no measured value: it is cut off, or no kernel was profiled.")
+    if not size or not page.number:
+        raise ExportError(f"{page.name} is empty.")
+    raise ExportError(f"{page.name} is no Nsight Compute or nvprof export: it has no table of kernels. {_FORMS}")
+
+
+def warnings_of(page: Page) -> list[str]:
+    found = [f"{page.name}: the profiler said: {error}" for error in page.errors] + list(page.warnings.values())
+    if page.unitless and any("byte" in name or name in roles.DURATIONS for name in page.units if not page.units[name]):
+        found.append(f"{page.name} states no units. Its values were taken to be in base units (ns, bytes, Hz).")
+    return found

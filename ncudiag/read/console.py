@@ -1,0 +1,187 @@
+"""What ncu prints without `--csv`: a line for each launch, then its sections as aligned tables."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import replace
+
+from ncudiag.launch import Launch, RuleResult
+from ncudiag.metrics import roles
+from ncudiag.read.aligned import Spans, cut, ruler
+from ncudiag.read.identity import NO_ID, capability, dimensions
+from ncudiag.read.labelled import Labels
+from ncudiag.read.page import Page
+from ncudiag.read.table import Header, find_header
+
+_PROCESS = re.compile(r"\[\d+\] (.*)@\S+")
+# The end of a launch's line, read from the right: kernel names hold commas and brackets of their own.
+_FACT = re.compile(r"(Context|Stream|Device|CC|Invocations|Green Context) ([\d.]{1,9})|\d{4}-\w{3}-\d\d [\d:]{8}")
+_SHAPE = re.compile(r" (\([\d, ]+\))x(\([\d, ]+\))$")
+_OLD_SUMMARY = re.compile(r", Block Size \d+, Grid Size \d+$")
+_RULE = re.compile(r"(OPT|INF|WRN|ERR) {2,}(.*)")
+_GAIN = re.compile(r"Est\. (Local )?Speedup: (\d{1,9}(?:[.,]\d{1,9})?)%")
+_RANGE = re.compile(r"<\d+,(.*)>")
+_LOOSE_ROW = re.compile(r"(\S+(?: \S+){0,12}) {2,}(?:([^\s\d(-]\S*) +)?(\S.*)")
+_RULE_LINES = 100
+# Tables of any other width hold no metrics of their own.
+_LAUNCH_COLUMNS, _SUMMARY_COLUMNS = 3, 5
+
+
+class _Console:
+    def __init__(self, page: Page) -> None:
+        self.page = page
+        self.labels = Labels(page)
+        self.process: str | None = None
+        self.device: dict[str, str] = {}
+        self.launch: Launch | None = None
+        self.metrics: dict[str, float] = {}
+        self.section = self.table = ""
+
+    def launches(self) -> Iterator[Launch]:
+        page = self.page
+        for line in page.lines:
+            text = line.strip()
+            if page.unterminated and text and not text.startswith("==") and not ruler(line):
+                self._last_line(line)
+            elif found := _PROCESS.fullmatch(text):
+                self.process = found[1].strip() or None
+            elif launch := self._launch(text):
+                yield from self._finished()
+                self.launch, self.metrics, self.section, self.table = launch, {}, "", ""
+            elif not (self.launch and self._within(self.launch, line, text)):
+                if find_header(line, page) or text in ("Launch Settings", "Session Info"):
+                    page.push_back(line)
+                    break
+                page.stray(line)
+        yield from self._finished()
+
+    def _finished(self) -> Iterator[Launch]:
+        if self.launch:
+            yield self.labels.finish(self.launch, self.metrics)
+
+    def _last_line(self, line: str) -> None:
+        if line.startswith("  ") and not line.endswith(" "):
+            self.page.cut_off()
+
+    def _launch(self, text: str) -> Launch | None:
+        facts: dict[str, str] = {}
+        name, _, last = text.rpartition(", ")
+        while name and (found := _FACT.fullmatch(last)):
+            facts[found[1] or "Time"] = found[2] or ""
+            text = name
+            name, _, last = text.rpartition(", ")
+        if "CC" in facts and text.startswith("Device ") and len(facts) == 1:
+            self.device = facts | {"Device": text.removeprefix("Device ")}
+            return None
+        if "Stream" not in facts and "Invocations" not in facts:
+            return None
+        facts = self.device | facts
+        shape = _SHAPE.search(text[-100:])
+        whole = {name: int(value) for name, value in facts.items() if value.isascii() and value.isdigit()}
+        return Launch(
+            id=NO_ID,
+            kernel=text.removesuffix(shape[0]) if shape else _OLD_SUMMARY.sub("", text),
+            metrics={roles.DEVICE_INDEX: float(whole["Device"])} if whole.get("Device") else {},
+            texts={},
+            compute_capability=capability(facts.get("CC", "")),
+            grid=dimensions(shape[1]) if shape else None,
+            block=dimensions(shape[2]) if shape else None,
+            invocations=whole.get("Invocations") or 1,
+            process=self.process,
+            stream=whole.get("Stream"),
+        )
+
+    def _within(self, launch: Launch, line: str, text: str) -> bool:
+        """Take a line of the current launch. False if it is none."""
+        if text.startswith("Section: "):
+            self.section, self.table = text.removeprefix("Section: "), ""
+        elif text.startswith("Table Name : "):
+            self.table = text.removeprefix("Table Name : ")
+        elif spans := ruler(line):
+            # Rules are set off from each other by a ruler of two parts.
+            if len(spans) >= _LAUNCH_COLUMNS:
+                self._table(launch, spans)
+        elif found := _RULE.fullmatch(text):
+            self._rule(launch, found[1], found[2], len(line) - len(line.lstrip()))
+        elif not self.metrics and (found := _RANGE.fullmatch(text)):
+            launch.nvtx = f"{launch.nvtx}/{found[1]}" if launch.nvtx else found[1]
+        else:
+            return self._loose_row(launch, text)
+        return True
+
+    def _loose_row(self, launch: Launch, text: str) -> bool:
+        """A row whose table has lost its rulers, as after grep."""
+        found = _LOOSE_ROW.fullmatch(text)
+        if not found or not self.labels.knows(found[1], found[2] or "") or " " in found[3]:
+            return False
+        self.labels.put(launch, self.metrics, self.labels.slot(self.section, "", found[1], found[2] or ""), found[3])
+        return True
+
+    def _table(self, launch: Launch, spans: Spans) -> None:
+        wanted = len(spans) in (_LAUNCH_COLUMNS, _SUMMARY_COLUMNS)
+        rows: list[list[str]] = []
+        for line in self.page.lines:
+            if ruler(line):
+                if len(rows) == 1 and rows[0][0] == "Metric Name":
+                    wanted = wanted and rows.pop()[1] == "Metric Unit"
+                    continue
+                break
+            if not line.strip() and (rows or not wanted) and not self._table_goes_on(spans):
+                break
+            if "==" in line or self._launch(line.strip()) or line.strip().startswith("Section: "):
+                self.page.push_back(line)
+                break
+            if self.page.unterminated and len(line) < spans[-1][1]:
+                self.page.cut_off()
+                break
+            if not line.strip():
+                self.page.stray(line)
+            elif (cells := _cells(line, spans))[0]:
+                rows.append(cells)
+            elif rows:
+                rows[-1][-1] += " " + cells[-1]
+        for label, *rest in rows if wanted else ():
+            slot = self.labels.slot(self.section, self.table, label, rest[0])
+            self.labels.put(launch, self.metrics, slot, rest[-1])
+        self.table = ""
+
+    def _table_goes_on(self, spans: Spans) -> bool:
+        """Some shells leave a blank line after every line."""
+        line = next(self.page.lines, None)
+        if line is None:
+            return False
+        self.page.push_back(line)
+        return len(line) == spans[-1][1]
+
+    def _rule(self, launch: Launch, kind: str, start: str, indent: int) -> None:
+        lines = [start]
+        for line in self.page.lines:
+            if not line.startswith(" " * (indent + 1)) or not line.strip() or ruler(line) or len(lines) > _RULE_LINES:
+                self.page.push_back(line)
+                break
+            lines.append(line.strip())
+        # The console does not name its rules.
+        rule = RuleResult("", self.section, kind, " ".join(lines))
+        if gain := _GAIN.fullmatch(start):
+            percent = float(gain[2].replace(",", "."))
+            rule = replace(
+                rule, text=" ".join(lines[1:]), speedup_type="local" if gain[1] else "global", speedup_pct=percent
+            )
+        if len(launch.rule_results) < _RULE_LINES:
+            launch.rule_results += (rule,)
+
+
+def _cells(line: str, spans: Spans) -> list[str]:
+    """A number must never be split by a column's edge, so a line that is out of step is read by its gaps."""
+    if cells := cut(line, spans):
+        return cells
+    if cells := cut(line.encode().decode("latin-1"), spans):
+        # ncu pads by bytes, which a locale's wide digit separators throw off.
+        return [cell.encode("latin-1").decode(errors="replace") for cell in cells]
+    found = _LOOSE_ROW.fullmatch(line.strip())
+    if not found:
+        return [line.strip(), "", ""]
+    return [found[1], found[2] or "", re.split(" +", found[3])[-1] if len(spans) == _SUMMARY_COLUMNS else found[3]]
+
+
+def read(page: Page, header: Header) -> Iterator[Launch]:
+    return _Console(page).launches()

@@ -1,0 +1,132 @@
+"""Tables with a row for each value: the details page, and the summaries of `--print-summary`."""
+
+from collections.abc import Iterator
+from operator import itemgetter
+from typing import NamedTuple
+
+from ncudiag.errors import ExportError
+from ncudiag.launch import Launch, RuleResult
+from ncudiag.metrics import roles
+from ncudiag.read import limits
+from ncudiag.read.identity import Identity, is_index
+from ncudiag.read.labelled import Labels, Slot
+from ncudiag.read.page import Page
+from ncudiag.read.table import Header, Table
+
+_LABEL_COLUMNS = ("sectionname", "bodyitemlabel", "metricname", "metricunit")
+_RULE_COLUMNS = ("rulename", "sectionname", "ruletype", "ruledescription", "estimatedspeeduptype", "estimatedspeedup")
+_BETWEEN = '","'
+_RULES_KEPT = 1000
+
+
+class _Entry(NamedTuple):
+    launch: Launch
+    metrics: dict[str, float]
+    first_label: tuple[str, ...]
+
+
+class _Details:
+    def __init__(self, page: Page, header: Header) -> None:
+        self.page = page
+        self.table = table = Table(page, header)
+        value = table.column("metricvalue", "average", "value", "mean")
+        if value is None:
+            raise ExportError(f"{page.name} has a Metric Name column, but none called Metric Value or Average.")
+        self.value = value
+        # A column that is absent reads as the empty cell that `_add` appends.
+        labels, rule = (
+            [table.keys.index(name) if name in table.keys else -1 for name in names]
+            for names in (_LABEL_COLUMNS, _RULE_COLUMNS)
+        )
+        self.label_of, self.rule_of = itemgetter(*labels), itemgetter(*rule)
+        table.needed = max(value, *labels) + 1
+        page.unitless = page.unitless or "metricunit" not in table.keys
+        self.identity = Identity(table.keys)
+        # A script's index differs from row to row of one launch.
+        telling = [column for column in self.identity.columns if not is_index(table.keys[column])]
+        self.launch_of = itemgetter(*telling)
+        self.numbered = "id" in table.keys
+        self.first_label = min(index for index in labels if index >= 0)
+        self.has_shortcut = header.quoted and max(telling) < self.first_label and max(labels) < value and self.numbered
+        self.labels = Labels(page)
+        self.open: list[_Entry] = []
+        self.latest: dict[object, _Entry] = {}
+        self.closed: list[Launch] = []
+        self.streamed: set[int] = set()
+
+    def launches(self) -> Iterator[Launch]:
+        """All rows of a launch start alike and repeat the labels of the launch before, so few need splitting."""
+        page, read = self.page, self.page.numbers.read
+        slots: dict[str, Slot] = {}
+        prefix, suffix, start, stop = "\n", "\n", 0, 0
+        launch = Launch(0, "")
+        metrics: dict[str, float] = {}
+        for line in page.lines:
+            if line.startswith(prefix) and line.endswith(suffix):
+                labels, _, text = line[start:stop].rpartition(_BETWEEN)
+                if (slot := slots.get(labels)) and '"' not in text:
+                    name, exponent, _ = slot
+                    if name in metrics or (value := read(text, exponent)) is None:
+                        self.labels.put(launch, metrics, slot, text)
+                    else:
+                        metrics[name] = value
+                    continue
+            cells = self.table.row(line)
+            if cells is None:
+                if self.table.ended:
+                    break
+                continue
+            previous = launch
+            launch, metrics, slot = self._add(cells)
+            if self.has_shortcut:
+                if launch is not previous:
+                    prefix = "".join('"' + cell.replace('"', '""') + '",' for cell in cells[: self.first_label]) + '"'
+                    start = len(prefix)
+                if slot and slot.name not in roles.LISTS:
+                    labels = _BETWEEN.join(cells[self.first_label : self.value])
+                    known = f"{prefix}{labels}{_BETWEEN}{cells[self.value]}"
+                    if line.startswith(known + '"') and not line[len(known) :].strip('",'):
+                        slots[labels], suffix, stop = slot, line[len(known) :], len(known) - len(line)
+            yield from self.closed
+            self.closed.clear()
+        self._close()
+        yield from self.closed
+
+    def _add(self, cells: list[str]) -> tuple[Launch, dict[str, float], Slot | None]:
+        cells.append("")
+        key, label = self.launch_of(cells), self.label_of(cells)
+        entry = self.latest.get(key)
+        # Without IDs, only the return of its first label shows that the same kernel was launched again.
+        if entry is None or (not self.numbered and entry.first_label == label[:-1]):
+            entry = self._open(key, _Entry(self.identity.launch(cells), {}, label[:-1]))
+        launch, metrics, _ = entry
+        slot = self.labels.slot(*label) if label[2].strip() else None
+        if slot:
+            self.labels.put(launch, metrics, slot, cells[self.value])
+        rule, section, kind, text, speedup_type, speedup = self.rule_of(cells)
+        if rule and len(launch.rule_results) < _RULES_KEPT:
+            gain = self.page.numbers.read(speedup.strip())
+            launch.rule_results += (RuleResult(rule, section, kind, text, speedup_type or None, gain),)
+        return launch, metrics, slot
+
+    def _open(self, key: object, entry: _Entry) -> _Entry:
+        name = self.page.name
+        if self.page.streaming and self.numbered:
+            self._close()
+            if hash(key) in self.streamed:
+                raise ExportError(f"{name}: the rows of launch {entry.launch.id} lie apart. Sort the table by ID.")
+            self.streamed.add(hash(key))
+        elif len(self.open) >= limits.LAUNCHES:
+            raise ExportError(f"{name} has over {limits.LAUNCHES:,} launches, the limit.")
+        self.open.append(entry)
+        self.latest[key] = entry
+        return entry
+
+    def _close(self) -> None:
+        self.closed += [self.labels.finish(launch, metrics) for launch, metrics, _ in self.open]
+        self.open.clear()
+        self.latest.clear()
+
+
+def read(page: Page, header: Header) -> Iterator[Launch]:
+    return _Details(page, header).launches()

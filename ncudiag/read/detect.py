@@ -1,0 +1,83 @@
+"""Which tables a file holds, told by their content alone."""
+
+import re
+from collections.abc import Iterator
+from importlib import import_module
+
+from ncudiag.launch import Launch
+from ncudiag.read.page import Page
+from ncudiag.read.table import (
+    CONSOLE,
+    DETAILS,
+    GUI,
+    NVPROF_EVENTS,
+    NVPROF_METRICS,
+    NVPROF_TIMES,
+    RAW,
+    SESSION,
+    SOURCE,
+    Header,
+    find_header,
+)
+
+_MODULES = {RAW: "wide", DETAILS: "details", GUI: "gui", SOURCE: "source", SESSION: "session", CONSOLE: "console"}
+_MODULES |= dict.fromkeys((NVPROF_METRICS, NVPROF_EVENTS, NVPROF_TIMES), "nvprof")
+# The first line of each form that is aligned text. Of a long line, the start and the end are looked at.
+_TEXT_FORMS = (
+    (CONSOLE, r"^\[\d+\] .*@\S+$|, Context \d+, Stream \d+(, Device \d+)?(, CC [\d.]+)?$|, Invocations \d+$"),
+    (SESSION, r"^(Launch Settings|Session Info)$"),
+    (SOURCE, r"^File Path: |^Kernel Name {2,}\S|^Line No {2,}Source"),
+    (NVPROF_METRICS, r"^Invocations +Metric Name "),
+    (NVPROF_EVENTS, r"^Invocations +Event Name "),
+    (NVPROF_TIMES, r"Time\(%\) +Time +Calls +Avg |^Start +Duration +Grid Size "),
+)
+_TEXT_WORDS = ("@", ", Context ", "Invocations", "Settings", "Info", "Path: ", "Name ", "No ", "Time(%)", "Start ")
+_ENDS = 100
+
+
+def starts_table(line: str, page: Page) -> Header | None:
+    """The table that this line opens, if any. Aligned text has no delimiter."""
+    if len(line) < len("ID,0"):
+        return None
+    if header := find_header(line, page):
+        return header
+    text = line.strip()
+    text = text if len(text) <= 2 * _ENDS else text[:_ENDS] + text[-_ENDS:]
+    if any(word in text for word in _TEXT_WORDS):
+        for form, pattern in _TEXT_FORMS:
+            if re.search(pattern, text):
+                return Header(form, "", [], quoted=True)
+    return None
+
+
+def headers(page: Page) -> Iterator[Header]:
+    """Each table's header. The caller reads the table before it asks for the next."""
+    ruler = ""
+    for line in page.lines:
+        header = starts_table(line, page)
+        if header and header.form == SESSION and not header.delimiter:
+            # The title is the same over CSV, which has a header of its own.
+            below = next(page.lines, "")
+            page.push_back(below)
+            header = header if below.startswith("---") else None
+        elif header and not header.delimiter:
+            page.push_back(line)
+            if ruler and header.form == SOURCE:
+                page.push_back(ruler)
+        ruler = line if line.startswith("---") else ""
+        if header is None:
+            page.stray(line)
+            if page.unterminated and line.startswith('"ID"'):
+                page.cut_off("that is its header")
+            continue
+        start = page.number
+        yield header
+        if not header.delimiter and page.number == start:
+            # Its reader made nothing of the first line.
+            page.stray(next(page.lines, ""))
+
+
+def launches(page: Page, header: Header) -> Iterator[Launch]:
+    """Only the module of the form at hand is loaded."""
+    found: Iterator[Launch] = import_module(f"ncudiag.read.{_MODULES[header.form]}").read(page, header)
+    return found

@@ -1,0 +1,85 @@
+"""Everything that one file holds."""
+
+from dataclasses import dataclass, field
+
+from ncudiag.errors import ExportError
+from ncudiag.launch import Launch
+from ncudiag.read import detect, limits
+from ncudiag.read.checks import Roll, require_values, warnings_of
+from ncudiag.read.inputs import Input
+from ncudiag.read.numbers import Numbers
+from ncudiag.read.page import Page
+
+
+@dataclass
+class Part:
+    """The launches of one kind of page."""
+
+    name: str
+    form: str
+    launches: list[Launch]
+    numbered: bool
+
+
+@dataclass
+class Contents:
+    parts: list[Part] = field(default_factory=list)
+    units: dict[str, str] = field(default_factory=dict)
+    capture: dict[str, str] = field(default_factory=dict)
+    attributes: dict[int, Launch] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def extend(self, other: "Contents") -> None:
+        self.parts += other.parts
+        self.units = other.units | {name: unit for name, unit in self.units.items() if unit or name not in other.units}
+        self.capture = other.capture | self.capture
+        self.attributes = other.attributes | self.attributes
+        self.warnings += other.warnings
+
+
+def read_file(source: Input, decimal: str | None) -> Contents:
+    numbers = Numbers(decimal)
+    if source.is_report():
+        from ncudiag.read.ncu import read_report
+
+        return read_report(source)
+    page = Page(source, numbers)
+    try:
+        contents = _one_pass(page, source.size)
+    except ExportError:
+        # A number read by the wrong mark can fail a check.
+        if numbers.leaning() == numbers.mark:
+            raise
+        mark = numbers.leaning()
+    else:
+        mark = numbers.verdict(page.name, quoted=page.quoted, commas=page.commas)
+        if mark == numbers.mark:
+            return contents
+        del contents
+    numbers = Numbers(decimal)
+    numbers.mark = mark
+    page = Page(source, numbers)
+    contents = _one_pass(page, source.size)
+    numbers.verdict(page.name, quoted=page.quoted, commas=page.commas)
+    return contents
+
+
+def _one_pass(page: Page, size: int) -> Contents:
+    """Tables of one form follow each other, as when each process prints its own. Other forms are other pages."""
+    found: dict[str, tuple[Roll, list[Launch]]] = {}
+    values = 0
+    for header in detect.headers(page):
+        roll, launches = found.setdefault(header.form, (Roll(page), []))
+        for launch in detect.launches(page, header):
+            launches.append(roll.admit(launch))
+            values += len(page.units)
+            if values > limits.VALUES:
+                raise ExportError(
+                    f"{page.name} has over {limits.VALUES:,} values, the limit for reading at once. "
+                    "Store it with ncudiag ingest, by itself."
+                )
+    parts = [Part(page.name, form, launches, roll.numbered) for form, (roll, launches) in found.items() if launches]
+    # A session page has no launches, and is of use beside the other pages.
+    if parts or not (page.attributes or "command" in page.capture):
+        require_values(page, [roll for roll, _ in found.values()], size)
+    return Contents(parts, page.units, page.capture, page.attributes, warnings_of(page))

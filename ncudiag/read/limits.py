@@ -1,0 +1,12 @@
+"""How much a file may hold. Each limit is far above real use; docs/formats.md lists them."""
+
+MIB = 1 << 20
+
+BYTES = 8192 * MIB  # after decompression; 50,000 launches of --set full are 800 MB
+LINE = 32 * MIB  # a raw row with every instance listed is about 1 MB
+FIELD = 8 * MIB
+COLUMNS = 20_000  # --set full gives about 2,500
+LAUNCHES = 1_000_000
+VALUES = 250_000_000  # held in memory at once, at 8 bytes each
+STRAY_LINES = 1_000_000  # a program's own output, around and between the tables
+STRAY_CHARACTERS = 128 * MIB
