@@ -48,6 +48,7 @@ class _Details:
         self.numbered = "id" in table.keys
         self.first_label = min(index for index in labels if index >= 0)
         self.has_shortcut = header.quoted and max(telling) < self.first_label and max(labels) < value and self.numbered
+        self.padding = [""] * self.first_label
         self.labels = Labels(page)
         self.open: list[_Entry] = []
         self.latest: dict[object, _Entry] = {}
@@ -56,41 +57,59 @@ class _Details:
 
     def launches(self) -> Iterator[Launch]:
         """All rows of a launch start alike and repeat the labels of the launch before, so few need splitting."""
-        page, read = self.page, self.page.numbers.read
-        slots: dict[str, Slot] = {}
+        read = self.page.numbers.read
+        known: dict[str, tuple[str, int, Slot]] = {}
         prefix, suffix, start, stop = "\n", "\n", 0, 0
         launch = Launch(0, "")
         metrics: dict[str, float] = {}
-        for line in page.lines:
-            if line.startswith(prefix) and line.endswith(suffix):
+        for line in self.page.lines:
+            if line.startswith(prefix):
                 labels, _, text = line[start:stop].rpartition(_BETWEEN)
-                if (slot := slots.get(labels)) and '"' not in text:
-                    name, exponent, _ = slot
+                if (found := known.get(labels)) and line[stop:] == suffix and '"' not in text:
+                    name, exponent, slot = found
                     if name in metrics or (value := read(text, exponent)) is None:
                         self.labels.put(launch, metrics, slot, text)
                     else:
                         metrics[name] = value
                     continue
-            cells = self.table.row(line)
-            if cells is None:
+                if self._took_rule(launch, line[start:]):
+                    continue
+            if (cells := self.table.row(line)) is None:
                 if self.table.ended:
                     break
                 continue
             previous = launch
-            launch, metrics, slot = self._add(cells)
-            if self.has_shortcut:
-                if launch is not previous:
-                    prefix = "".join('"' + cell.replace('"', '""') + '",' for cell in cells[: self.first_label]) + '"'
-                    start = len(prefix)
-                if slot and slot.name not in roles.LISTS:
-                    labels = _BETWEEN.join(cells[self.first_label : self.value])
-                    known = f"{prefix}{labels}{_BETWEEN}{cells[self.value]}"
-                    if line.startswith(known + '"') and not line[len(known) :].strip('",'):
-                        slots[labels], suffix, stop = slot, line[len(known) :], len(known) - len(line)
+            launch, metrics, new = self._add(cells)
+            if self.has_shortcut and launch is not previous:
+                prefix = '"' + _BETWEEN.join([cell.replace('"', '""') for cell in cells[: self.first_label]]) + _BETWEEN
+                start = len(prefix)
+            if self.has_shortcut and new and new.name not in roles.LISTS:
+                labels = _BETWEEN.join(cells[self.first_label : self.value])
+                front = f"{prefix}{labels}{_BETWEEN}{cells[self.value]}"
+                if line.startswith(front + '"') and not line[len(front) :].strip('",'):
+                    known[labels] = (new.name, new.exponent, new)
+                    suffix, stop = line[len(front) :], len(front) - len(line)
             yield from self.closed
             self.closed.clear()
         self._close()
         yield from self.closed
+
+    def _took_rule(self, launch: Launch, rest: str) -> bool:
+        """Take the rest of a row, from its section on, if it is a rule's and has no quote in its text."""
+        cells = rest[:-1].split(_BETWEEN)
+        if self.first_label + len(cells) != self.table.width or rest.count('"') != 2 * len(cells) - 1:
+            return False
+        cells = [*self.padding, *cells, ""]
+        if self.label_of(cells)[2] or not rest.endswith('"') or len(rest) > limits.FIELD:
+            return False
+        self._add_rule(launch, cells)
+        return True
+
+    def _add_rule(self, launch: Launch, cells: list[str]) -> None:
+        rule, section, kind, text, speedup_type, speedup = self.rule_of(cells)
+        if rule and len(launch.rule_results) < _RULES_KEPT:
+            gain = self.page.numbers.read(speedup.strip())
+            launch.rule_results += (RuleResult(rule, section, kind, text, speedup_type or None, gain),)
 
     def _add(self, cells: list[str]) -> tuple[Launch, dict[str, float], Slot | None]:
         cells.append("")
@@ -103,10 +122,7 @@ class _Details:
         slot = self.labels.slot(*label) if label[2].strip() else None
         if slot:
             self.labels.put(launch, metrics, slot, cells[self.value])
-        rule, section, kind, text, speedup_type, speedup = self.rule_of(cells)
-        if rule and len(launch.rule_results) < _RULES_KEPT:
-            gain = self.page.numbers.read(speedup.strip())
-            launch.rule_results += (RuleResult(rule, section, kind, text, speedup_type or None, gain),)
+        self._add_rule(launch, cells)
         return launch, metrics, slot
 
     def _open(self, key: object, entry: _Entry) -> _Entry:

@@ -43,7 +43,9 @@ class Labels:
 
     def put(self, launch: Launch, metrics: dict[str, float], slot: Slot, text: str) -> None:
         """The first value of a metric stands: sections repeat each other's."""
-        name = next((each for each in (slot.name, *slot.repeats) if each not in metrics), slot.name)
+        name = slot.name
+        if slot.repeats and name in metrics:
+            name = next((each for each in slot.repeats if each not in metrics), name)
         value = None if name in roles.LISTS else self._page.numbers.read(text, slot.exponent)
         if value is None:
             value = self._page.other_value(launch, name, text, slot.exponent)

@@ -16,7 +16,7 @@ KERNEL_COLUMNS = ("kernelname", "demangledname", "functionname", "mangledname", 
 
 _DELIMITERS = ",;\t|"
 _NOT_IN_KEY = re.compile(r"\[[^][]*\]|[^a-z0-9]")
-_TELLING = re.compile(r"kernel|name|address|attribute|line.no|^\W{0,2}id\W", re.IGNORECASE)
+_TELLING = re.compile(r"kernel|name|address|attribute|line.no|file.path|^\W{0,2}id\W", re.IGNORECASE)
 _HEADER_START = 2000
 _ID = re.compile(r"\s*(\d{1,3}(?:[., \u00a0\u202f]\d{3}){1,2}|\d{1,9})(?:[.,]0{1,2})?\s*", re.ASCII)
 _ROW_START = re.compile(r'"?\d+"?[,;\t|]|==')
