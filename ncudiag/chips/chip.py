@@ -62,6 +62,8 @@ class Chip:
     barriers: int | None = None
     """Named barriers of an SM, where they can limit occupancy."""
     max_cluster_size: int = 1
+    l2_bytes_per_clock: float = 20.0
+    """What the L2 delivers to each SM when all of them read."""
     dram: Mapping[str, float] = field(default_factory=dict)
     """One channel: channel_bits, row_bytes, banks, fetch_bytes, activate_ns, precharge_ns, four_activate_ns."""
 

@@ -36,6 +36,7 @@ _AMOUNTS = {
     **dict.fromkeys(("base_mhz", "boost_mhz", "memory_mhz", "lock_mhz", "tensor_mhz"), (10.0, 100_000.0)),
     **dict.fromkeys(("dram_efficiency", "dram_read_efficiency"), (0.05, 1.0)),
     "dram_latency_ns": (1.0, 10_000.0),
+    "l2_bytes_per_clock": (1.0, 1024.0),
     "launch_ns": (0.0, 1e6),
 }
 _MAY_BE_UNKNOWN = ("sms", "base_mhz", "boost_mhz", "memory_mhz", "bus_bits", "l2_bytes")
@@ -90,7 +91,7 @@ def figures(name_or_path: str | PathLike[str]) -> list[Figure]:
     found = []
     for key, entry in entries:
         certainty, source = (entry.get("certainty"), entry.get("source")) if isinstance(entry, dict) else (None, None)
-        found.append(Figure(key, _value(entry), certainty, sources.get(source, source)))
+        found.append(Figure(key, _value(entry), certainty, sources.get(source or "", source)))
     return found
 
 

@@ -39,6 +39,15 @@ class Step:
     blocks: int
     warps: int
 
+    def change(self) -> str:
+        """The new values in words, to follow "with"."""
+        parts = (
+            (self.registers, "{} registers per thread"),
+            (self.shared_bytes, "{:,} bytes of shared memory per block"),
+            (self.block_size, "{} threads per block"),
+        )
+        return " and ".join(words.format(value) for value, words in parts if value is not None)
+
 
 class _Room(NamedTuple):
     schedulers: int

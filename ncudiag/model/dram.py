@@ -1,13 +1,36 @@
 """One DRAM channel: what bursts, rows, the activation limit, refresh and turnaround leave of its peak."""
 
+from collections import deque
+from dataclasses import dataclass
 from math import ceil
+from random import Random
 
 from ncudiag.chips.chip import Chip
 
 BURST_BYTES = 32
 ACTIVATES_PER_WINDOW = 4
+# Typical of HBM and GDDR (JEDEC tRFC and tREFI). Their ratio is the 6 to 7% that a stream of reads loses.
+REFRESH_NS = 260.0
+REFRESH_PERIOD_NS = 3900.0
 # Where the export gives no memory clock: HBM and GDDR channels of the last ten years all move 14 to 36 bytes a ns.
 TYPICAL_CHANNEL_BYTES_PER_NS = 24.0
+# A controller gathers the rarer direction into batches, and picks among this many waiting requests.
+BATCH_BYTES = 4096
+QUEUE_DEPTH = 32
+# A row stays open for about twice the time that opening it takes (JEDEC tRAS over tRCD).
+OPEN_OVER_ACTIVATE = 2
+SIMULATED_REFRESHES = 8
+_LONGEST_CHUNK = 1 << 30
+
+
+@dataclass(frozen=True, slots=True)
+class Channel:
+    efficiency: float
+    """The share of the time in which the bus moved data."""
+    useful: float
+    """The same, counting only bytes that were asked for."""
+    bursts_per_row: float
+    turnarounds: int
 
 
 def fetched_bytes(chip: Chip, chunk_bytes: float) -> float:
@@ -21,10 +44,52 @@ def efficiency(chip: Chip, chunk_bytes: float, write_share: float = 0.0) -> floa
 
     Of those bytes, `chunk_bytes / fetched_bytes(chip, chunk_bytes)` were asked for.
     """
-    moved = fetched_bytes(chip, min(chunk_bytes, 1 << 30))
-    per_row = moved / ceil(moved / chip.dram["row_bytes"])
+    per_row = _row_visit_bytes(chip, chunk_bytes)
     open_rows = per_row / _bytes_per_ns(chip) / (chip.dram["four_activate_ns"] / ACTIVATES_PER_WINDOW)
     return min(_streaming(chip, write_share), open_rows * chip.dram_read_efficiency)
+
+
+def simulate_channel(chip: Chip, chunk_bytes: float, write_share: float = 0.0) -> Channel:
+    """Serve chunks at random addresses, row by row, for several refresh periods.
+
+    NVIDIA publishes neither the refresh pause nor the turnaround gap, so both follow from what streams reach on the
+    chip. What smaller chunks lose beyond that comes from the banks and the activation limit.
+    """
+    rate, opening = _bytes_per_ns(chip), chip.dram["activate_ns"]
+    pause = max(0.0, REFRESH_PERIOD_NS * (1 - chip.dram_read_efficiency) - opening)
+    gap = BATCH_BYTES / rate * max(0.0, chip.dram_read_efficiency / chip.dram_efficiency - 1)
+    chunk_bytes = max(1, min(chunk_bytes, _LONGEST_CHUNK))
+    bursts = ceil(_row_visit_bytes(chip, chunk_bytes) / BURST_BYTES)
+    rarer_share = max(0.0, min(write_share, 1 - write_share))
+    banks, pick = int(chip.dram["banks"]), Random(0)
+    queue = [int(pick.random() * banks) for _ in range(QUEUE_DEPTH)]
+    bank_free = [0.0] * banks
+    activates = deque([-chip.dram["four_activate_ns"]] * ACTIVATES_PER_WINDOW, ACTIVATES_PER_WINDOW)
+    bus_free, owed, moved, turnarounds, refreshes, in_batch = 0.0, 0.0, 0, 0, 0, False
+    while refreshes < SIMULATED_REFRESHES:
+        bank = min(queue, key=bank_free.__getitem__)
+        queue.remove(bank)
+        queue.append(int(pick.random() * banks))
+        opened = max(bank_free[bank], activates[-1], activates[0] + chip.dram["four_activate_ns"])
+        activates.append(opened)
+        bus_free = max(bus_free, opened + opening)
+        for _ in range(bursts):
+            owed += BURST_BYTES * (rarer_share - in_batch)
+            if owed <= 0 if in_batch else owed >= BATCH_BYTES * (1 - rarer_share):
+                in_batch, turnarounds, bus_free = not in_batch, turnarounds + 1, bus_free + gap
+            bus_free += BURST_BYTES / rate
+        moved += bursts * BURST_BYTES
+        bank_free[bank] = max(bus_free, opened + OPEN_OVER_ACTIVATE * opening) + chip.dram["precharge_ns"]
+        if bus_free + pause >= (refreshes + 1) * REFRESH_PERIOD_NS:
+            refreshes, bus_free = refreshes + 1, bus_free + pause
+            bank_free = [bus_free] * banks
+    busy = moved / rate / bus_free
+    return Channel(busy, busy * chunk_bytes / fetched_bytes(chip, chunk_bytes), bursts, turnarounds)
+
+
+def _row_visit_bytes(chip: Chip, chunk_bytes: float) -> float:
+    moved = fetched_bytes(chip, min(chunk_bytes, _LONGEST_CHUNK))
+    return moved / ceil(moved / chip.dram["row_bytes"])
 
 
 def _streaming(chip: Chip, write_share: float) -> float:

@@ -1,0 +1,87 @@
+"""`chips` and `occupancy`."""
+
+import re
+from typing import TYPE_CHECKING
+
+import click
+
+from ncudiag.cli.options import echo_json, format_option, screen_width
+
+if TYPE_CHECKING:
+    from ncudiag.render.chips import Page
+
+
+def _bytes(_context: click.Context, _parameter: click.Parameter, text: str) -> int:
+    found = re.fullmatch(r"(\d{1,12}(?:\.\d+)?) ?(k|kb|kib|b)?", text.strip().casefold(), re.ASCII)
+    if not found:
+        raise click.BadParameter("give bytes, as in 49152, or KiB, as in 48K.")
+    return round(float(found[1]) * (1024 if (found[2] or "").startswith("k") else 1))
+
+
+def _echo_page(page: "Page", output_format: str) -> None:
+    from ncudiag.render.chips import page_markdown, page_text
+
+    click.echo(page_markdown(page) if output_format == "markdown" else page_text(page, screen_width()))
+
+
+@click.command()
+@click.argument("name", required=False)
+@click.option("--sm-clock", type=float, metavar="MHZ", help="With NAME: peaks and ridges at this clock.")
+@click.option("--sources", is_flag=True, help="With NAME: every figure, with its certainty and source.")
+@format_option()
+def chips(name: str | None, sm_clock: float | None, sources: bool, output_format: str) -> None:
+    """Show the known boards, with their peaks and ridge points.
+
+    NAME is one of them, or a chip file of your own.
+
+    \b
+    Example:
+      ncudiag chips
+      ncudiag chips rtx5070 --sm-clock 2850 --sources
+    """
+    from ncudiag.chips.files import figures, list_chips, load_chip
+    from ncudiag.chips.toml_input import number
+    from ncudiag.render.chips import chip_json, chip_page, chips_page
+
+    if name is None and (sources or sm_clock is not None):
+        raise click.UsageError("--sources and --sm-clock need a board, as in: ncudiag chips h100 --sources")
+    if sm_clock is not None:
+        number(sm_clock, "--sm-clock, in MHz,", 10, 100_000)
+    chosen = list_chips() if name is None else [load_chip(name)]
+    cited = figures(name) if name and sources else []
+    if output_format == "json":
+        echo_json({"chips": [chip_json(chip, sm_clock, cited) for chip in chosen]})
+    else:
+        _echo_page(chips_page(chosen) if name is None else chip_page(chosen[0], sm_clock, cited), output_format)
+
+
+@click.command()
+@click.option("--chip", required=True, metavar="NAME|FILE", help="The board.")
+@click.option("--block-size", "--threads", required=True, type=click.IntRange(1, 1024), help="Threads per block.")
+@click.option("--registers", required=True, type=click.IntRange(1, 255), help="Registers per thread.")
+@click.option(
+    "--shared",
+    default="0",
+    callback=_bytes,
+    metavar="BYTES",
+    help="Static and dynamic shared memory per block: 49152 or 48K.",
+)
+@format_option()
+def occupancy(chip: str, block_size: int, registers: int, shared: int, output_format: str) -> None:
+    """Show how many blocks fit on an SM, and the next step up.
+
+    \b
+    Example:
+      ncudiag occupancy --chip h100 --block-size 256 --registers 64 --shared 16K
+    """
+    from ncudiag.chips import load_chip
+    from ncudiag.chips import occupancy as calculator
+    from ncudiag.render.chips import occupancy_json, occupancy_page
+
+    board = load_chip(chip)
+    resident = calculator.occupancy(board, block_size, registers, shared)
+    step = calculator.next_step(board, block_size, registers, shared)
+    if output_format == "json":
+        echo_json(occupancy_json(board, resident, step))
+    else:
+        _echo_page(occupancy_page(board, resident, step), output_format)
