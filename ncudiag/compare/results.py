@@ -25,7 +25,10 @@ class Pair:
     status: str
     """`slower`, `faster`, `same` (within noise) or `unknown` (no duration)."""
     due_to: tuple[str, ...] = ()
-    """Of `chip`, `clock`, `size`, `code`, `unexplained`; `size-or-code` and `chip-or-code` where it cannot be told."""
+    """`chip` or `clock`, then `size` or `code`.
+
+    Where the metrics cannot tell: `size-or-code`, `chip-or-code`, `code-or-data` or `unknown`.
+    """
     expected_ns: float | None = None
     """The base launch on the new run's chip and clocks, where those differ."""
     removed: tuple[str, ...] = ()

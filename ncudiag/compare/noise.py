@@ -1,0 +1,44 @@
+"""How far a time moves between two runs of the same code, as a share of it."""
+
+from collections.abc import Sequence
+from math import fsum, sqrt
+
+# A whole run is a little quicker or slower than the next (memory placement, heat), which its repeats cannot show.
+DRIFT = 0.015
+# Independent delays add up as the square root of the time: this is 16% at 1 us and 1.6% at 100 us. With DRIFT it
+# covers all 64 launches of two profiles of one training step (sample_reports/step-16a and step-16b).
+JITTER_AT_1_NS = 5.0
+STANDARD_ERRORS = 3.0
+# One launch that has become very slow widens its own run's scatter, and must not be excused by it.
+MOST_FROM_NEW_RUN = 0.25
+
+
+def floor(ns: float) -> float:
+    """For one launch of this length, or several that add up to it."""
+    return DRIFT + JITTER_AT_1_NS / sqrt(ns)
+
+
+def scatter(base: Sequence[float], new: Sequence[float]) -> float:
+    """The noise of the mean that repeats show; 0 without repeats. `base[i]` and `new[i]` are one launch."""
+    count = len(base)
+    if count < 2:
+        return 0.0
+    # Launches of one shape may do different work. What differs alike in both runs is not noise.
+    scale = fsum(new) / fsum(base)
+    paired = _variance([young - old * scale for old, young in zip(base, new, strict=True)])
+    of_base = _variance(base)
+    share = STANDARD_ERRORS * sqrt(count) / fsum(base)
+    measured = share * sqrt(min(paired, of_base + _variance(new)))
+    return min(measured, max(MOST_FROM_NEW_RUN, share * sqrt(2 * of_base)))
+
+
+def status(change: float | None, noise: float | None) -> str:
+    if change is None or noise is None:
+        return "unknown"
+    # Compared as ratios, so that swapping the runs swaps the answer.
+    return "slower" if change > noise else "faster" if (1 + change) * (1 + noise) < 1 else "same"
+
+
+def _variance(values: Sequence[float]) -> float:
+    mean = fsum(values) / len(values)
+    return fsum((value - mean) ** 2 for value in values) / (len(values) - 1)
