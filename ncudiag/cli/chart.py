@@ -1,0 +1,78 @@
+from pathlib import Path
+
+import click
+
+from ncudiag import pictures
+from ncudiag.cli import options
+from ncudiag.loading import RunLike, load
+from ncudiag.render.charts import KINDS
+from ncudiag.render.text import plain
+
+
+@click.command()
+@click.argument("kind", type=click.Choice(list(KINDS)), metavar="KIND")
+@click.argument("runs", nargs=-1, metavar="RUN")
+@click.option(
+    "-o",
+    "--output",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="Ends in .svg, .png, .json (Vega-Lite) or .html. Default: KIND.svg.",
+)
+@click.option("--spec", metavar="FILE", help="For quadrant: a kernel described by hand, in place of a RUN.")
+@options.kernel_option
+@options.launch_option
+@options.chip_option
+@options.decimal_option
+@options.db_option
+def chart(
+    kind: str,
+    runs: tuple[str, ...],
+    output: Path | None,
+    spec: str | None,
+    kernel: str | None,
+    launch: int | None,
+    chip: str | None,
+    decimal: str | None,
+    db: Path | None,
+) -> None:
+    """Draw a chart of one launch, or of a run's kernels.
+
+    \b
+    KIND:
+      stalls        Why warps wait, and on which hardware unit
+      utilization   The load of each pipe and level of memory
+      expected      What the chip should do, against what it did
+      gains         The gain of each fix, with its range
+      roofline      Arithmetic against DRAM traffic
+      chip-map      Loads and stalls on a map of the chip
+      occupancy     Against registers, shared memory and block size
+      waves         Against grid size
+      quadrant      One scheduler, simulated cycle by cycle
+      time          Time by kernel
+      before-after  Two runs: give BASE NEW in place of RUN
+      history       Stored runs: give part of a kernel's name in place of RUN
+
+    \b
+    Example:
+      ncudiag chart stalls app.csv --kernel transpose -o stalls.svg
+      ncudiag chart before-after old.csv new.csv -o change.png
+    """
+    target = pictures.output_path(output or f"{kind}.svg", pictures.CHART_SUFFIXES)
+    if len(runs) > 1 + (kind == "before-after"):
+        raise click.UsageError("before-after takes two runs, and every other chart one.")
+    given: list[RunLike] = []
+    if kind == "history":
+        if launch is not None or (runs and kernel is not None):
+            raise click.UsageError("history takes part of a kernel's name, and no other filter.")
+        given += runs or [kernel] * (kernel is not None)
+    else:
+        for run in runs:
+            given.append(loaded := load(run, kernel=kernel, launch=launch, decimal=decimal, db=db))
+            options.warn(loaded.warnings)
+    new, base = (given.pop() if given else None for _ in range(2))
+    drawn = pictures.chart(kind, new, base=base, spec=spec, chip=chip, db=db)
+    pictures.save_chart(drawn, target)
+    if isinstance(drawn.usermeta, dict):
+        options.warn([drawn.usermeta["notice"]])
+    click.echo(f"Wrote {plain(str(target))}")

@@ -1,0 +1,95 @@
+"""What the chip should make of the work, against what was measured."""
+
+import altair as alt
+
+from ncudiag.model.units import UNITS
+from ncudiag.render.charts import marks, theme
+from ncudiag.render.charts.figure import Figure, Plot
+from ncudiag.render.charts.marks import Row
+from ncudiag.render.charts.subject import Group, Subject
+from ncudiag.render.model import comparison_label
+from ncudiag.render.text import duration, figure, ratio
+from ncudiag.results import Comparison, Diagnosis, Simulation
+
+NEEDS = ("duration_ns", "busy_sm", "busy_l1", "busy_l2", "busy_dram")
+GAP = "Measured, beyond the model's error"
+SMALLEST_PCT = 5
+
+
+def draw(subject: Subject) -> Figure:
+    if subject.single and subject.single.simulation.expected_ns:
+        return _by_quantity(subject.single.simulation)
+    groups, notes = subject.top(_comparable)
+    if not groups:
+        raise subject.lacking("expected time", NEEDS)
+    compared = Group("", [each for each in subject.diagnoses if _comparable(each)])
+    unit, size = marks.time_unit(max(max(_expected_ns(group), group.duration_ns or 0) for group in groups))
+    plot = _panel([_kernel_row(group, size) for group in groups], f"Time over all calls ({unit})")
+    caveats = dict.fromkeys(note for group in groups for note in group.longest.simulation.notes)
+    return Figure(plot, _headline(_expected_ns(compared), compared.duration_ns), [*notes, *caveats])
+
+
+def _comparable(diagnosis: Diagnosis) -> bool:
+    return bool(diagnosis.duration_ns and diagnosis.simulation.expected_ns)
+
+
+def _expected_ns(group: Group) -> float:
+    return sum((each.simulation.expected_ns or 0) * each.launch.invocations for each in group.diagnoses)
+
+
+def _headline(expected_ns: float | None, measured_ns: float | None) -> str:
+    return f"Expected {duration(expected_ns)}" + f", measured {duration(measured_ns)}" * bool(measured_ns)
+
+
+def _panel(rows: list[Row], title: str, most: float | None = None) -> Plot:
+    return marks.dumbbells(rows, title, ("Expected", "Measured"), {GAP: theme.VERMILION}, most)
+
+
+def _kernel_row(group: Group, size: float) -> Row:
+    expected, measured = _expected_ns(group), group.duration_ns or 0
+    gap = next((row for row in group.longest.simulation.comparisons if row.gap), None)
+    where = f", lost at {marks.the(gap.hardware_unit)}" if gap and gap.hardware_unit else ""
+    return group.row() | {
+        "was": expected / size,
+        "now": measured / size,
+        "state": GAP if gap else None,
+        "text": ratio(measured / expected) + where,
+        "Expected": duration(expected),
+    }
+
+
+def _by_quantity(simulation: Simulation) -> Figure:
+    unit, size = marks.time_unit(max(simulation.expected_ns or 0, simulation.duration_ns or 0))
+    axes = {
+        "ns": ("Time", unit, size),
+        "inst/cycle": ("Instructions per SM", "inst/cycle", 1.0),
+        "byte/s": ("Bandwidth", "GB/s", 1e9),
+        "%": ("Share of the peak, or of warp cycles", "%", 1.0),
+    }
+    panels = []
+    for measure, (name, shown_unit, scale) in axes.items():
+        own = [each for each in simulation.comparisons if each.unit == measure]
+        if measure == "%":
+            own = [each for each in own if max(each.expected, each.measured or 0) >= SMALLEST_PCT]
+        if rows := [_row(each, shown_unit, scale) for each in own]:
+            most = max(100, *(row["was"] for row in rows)) if measure == "%" else None
+            panels.append(_panel(rows, f"{name} ({shown_unit})", most))
+    title = _headline(simulation.expected_ns, simulation.duration_ns)
+    return Figure(alt.VConcatChart(vconcat=panels, spacing=8), title, simulation.notes)
+
+
+def _row(comparison: Comparison, unit: str, size: float) -> Row:
+    measured = None if comparison.measured is None else comparison.measured / size
+    hardware = UNITS[comparison.hardware_unit].title if comparison.hardware_unit else "-"
+    blamed = comparison.gap and comparison.quantity.startswith(("duration", "stall"))
+    return {
+        "label": comparison_label(comparison),
+        "was": comparison.expected / size,
+        "now": measured,
+        "state": GAP if comparison.gap else None,
+        "text": hardware if blamed else None,
+        "Quantity": comparison_label(comparison),
+        "Expected": f"{figure(comparison.expected / size)} {unit}",
+        "Measured": "not measured" if measured is None else f"{figure(measured)} {unit}",
+        "Unit": hardware,
+    }

@@ -1,0 +1,74 @@
+"""A chart before it gets its heading and theme, and what stands in for one that cannot be drawn."""
+
+from collections.abc import Callable, Iterable, Sequence
+from textwrap import wrap
+from typing import NamedTuple
+
+import altair as alt
+
+from ncudiag.metrics.collect import collect_command, function_name, metric_name
+from ncudiag.render.charts import theme
+from ncudiag.render.charts.marks import drawable, table
+from ncudiag.results import Diagnosis
+
+Plot = alt.Chart | alt.LayerChart | alt.VConcatChart | alt.HConcatChart
+
+_TITLE_CHARACTERS = 80
+_LINE_CHARACTERS = 110
+_LINE_HEIGHT = 17
+_METRICS_NAMED = 3
+
+
+class Figure(NamedTuple):
+    plot: Plot
+    title: str
+    """What the picture shows of this run, not just which kind it is."""
+    notes: Sequence[str] = ()
+
+
+class CannotDraw(Exception):
+    """There is nothing true to draw: `title` says so, `reason` why, and `command` collects what is missing."""
+
+    def __init__(self, title: str, reason: str, command: str | None = None) -> None:
+        super().__init__(f"{title}. {reason}" + (f" To collect that: {command}" if command else ""))
+        self.title, self.reason, self.command = title, reason, command
+
+
+def lacking(what: str, quantities: Iterable[str], diagnoses: Sequence[Diagnosis], *, nvprof: bool) -> CannotDraw:
+    """`what` needs these quantities of the catalogue, and the export lacks some."""
+    needed, first = list(quantities), diagnoses[0]
+    absent = [name for name in needed if name not in first.quantities] or needed
+    metrics = [metric for name in absent if (metric := metric_name(name, nvprof=nvprof))]
+    more = f" and {len(metrics) - _METRICS_NAMED} more" if len(metrics) > _METRICS_NAMED else ""
+    named = ", ".join(metrics[:_METRICS_NAMED]) + more or "figures that nvprof has no metric for"
+    function = function_name(first.launch.kernel) if len(diagnoses) == 1 else None
+    command = collect_command(needed, function, nvprof=nvprof) if metrics else None
+    return CannotDraw(f"No {what}: metrics are missing", f"The export lacks {named}.", command)
+
+
+def unknown_board(what: str) -> CannotDraw:
+    return CannotDraw(f"No {what}: the board is unknown", "The export does not say enough of it. Name it with --chip.")
+
+
+def publish(draw: Callable[[], Figure], about: str) -> Plot:
+    """The figure with its heading and the theme, or a notice of why there is none, which `usermeta` repeats."""
+    try:
+        plot, title, notes = draw()
+    except CannotDraw as problem:
+        plot, title, notes = _notice(problem), problem.title, ()
+    subtitle = [line for text in (about, *notes) for line in wrap(drawable(text), _LINE_CHARACTERS)]
+    heading = alt.TitleParams(wrap(drawable(title), _TITLE_CHARACTERS), subtitle=subtitle)
+    return plot.properties(title=heading, description=drawable(title)).configure(**theme.CONFIG)
+
+
+def _notice(problem: CannotDraw) -> Plot:
+    lines = wrap(drawable(problem.reason), _LINE_CHARACTERS, break_on_hyphens=False)
+    if problem.command:
+        lines += ["", "To collect that:", *wrap(problem.command, _LINE_CHARACTERS, break_on_hyphens=False)]
+    rows = [{"top": number * _LINE_HEIGHT, "text": line} for number, line in enumerate(lines) if line]
+    plot: alt.Chart = (
+        table(rows)
+        .mark_text(align="left", baseline="top", fontSize=12)
+        .encode(x=alt.value(0), y=alt.Y("top:Q", scale=None), text="text:N")
+    )
+    return plot.properties(width=theme.WIDTH, height=len(lines) * _LINE_HEIGHT, usermeta={"notice": str(problem)})

@@ -1,0 +1,79 @@
+"""Why warps wait, and on which hardware unit."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from ncudiag.metrics.catalogue import STALL_REASONS
+from ncudiag.model.units import UNITS
+from ncudiag.render.charts import marks, theme
+from ncudiag.render.charts.figure import Figure
+from ncudiag.render.charts.marks import Row, percent
+from ncudiag.render.charts.subject import Group, Subject, mean_shares
+from ncudiag.results import Diagnosis
+
+AXIS = "Share of stalled warp cycles (%)"
+SMALLEST_SHOWN = 0.005
+# The commonest reasons first: a notice names only the first few metrics.
+NEEDS = [f"stall_{reason}" for reason in dict.fromkeys(("long_scoreboard", "wait", *STALL_REASONS))]
+
+
+def draw(subject: Subject) -> Figure:
+    if subject.single and subject.single.stalls:
+        return _by_reason(subject.single)
+    groups, notes = subject.top(lambda each: each.stalls)
+    if not groups:
+        raise subject.lacking("stalls", NEEDS)
+    rows = [row for group in groups for row in _stacked(group)]
+    title = _headline(mean_stalls(subject.diagnoses))
+    return Figure(marks.bars(rows, AXIS, marks.part_colours(rows), 100), title, notes)
+
+
+def mean_stalls(diagnoses: Iterable[Diagnosis]) -> dict[tuple[str, str], float]:
+    """Each reason and unit's share of the stalls, averaged by time, largest first."""
+    shares = mean_shares(
+        diagnoses, lambda each: {(stall.reason, stall.unit): stall.share for stall in each.stalls}, absent_is_zero=True
+    )
+    return dict(sorted(shares.items(), key=lambda item: -item[1]))
+
+
+def _by_reason(diagnosis: Diagnosis) -> Figure:
+    shown = [each for each in diagnosis.stalls if each.share >= SMALLEST_SHOWN] or diagnosis.stalls[:1]
+    rows = [
+        {
+            "label": each.reason,
+            "end": 100 * each.share,
+            "text": f"{percent(each.share)}  {UNITS[each.unit].title}",
+            "Reason": each.reason,
+            "Share": f"{each.share:.1%}",
+            "Waits for": each.waits_for,
+            "Unit": UNITS[each.unit].title,
+            "Part": marks.part_of(each.unit),
+        }
+        for each in shown
+    ]
+    # Room for the longest bar's caption.
+    most = min(100, 150 * shown[0].share)
+    return Figure(marks.bars(rows, AXIS, marks.part_colours(rows), most), _headline(mean_stalls([diagnosis])))
+
+
+def _stacked(group: Group) -> list[Row]:
+    stalls = mean_stalls(group.diagnoses)
+    rows, start = [], 0.0
+    for part, (title, _) in reversed(theme.PARTS.items()):
+        own = {key: share for key, share in stalls.items() if UNITS[key[1]].group == part}
+        if share := sum(own.values()):
+            reasons = [f"{reason} {percent(each)} ({UNITS[unit].title})" for (reason, unit), each in own.items()]
+            facts = {"Part": title, "Share": f"{share:.1%}", "Reasons": ", ".join(reasons[:3])}
+            rows.append(group.row() | facts | {"start": 100 * start, "end": min(100, 100 * (start + share))})
+            start += share
+    (reason, unit), share = next(iter(stalls.items()))
+    rows[-1]["text"] = f"{percent(share)} {reason}: {UNITS[unit].title}"
+    return rows
+
+
+def _headline(stalls: dict[tuple[str, str], float]) -> str:
+    by_unit: defaultdict[str, float] = defaultdict(float)
+    for (_, unit), share in stalls.items():
+        by_unit[unit] += share
+    unit = max(by_unit, key=by_unit.__getitem__)
+    return f"Stalls by hardware unit: {percent(by_unit[unit])} at {marks.the(unit)}"

@@ -1,0 +1,142 @@
+"""What a chart is about: one launch, or many launches summarised as the few rows that take most of the time."""
+
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TypeVar
+
+from ncudiag.launch import Launch, Run
+from ncudiag.render.charts.figure import CannotDraw, lacking
+from ncudiag.render.charts.marks import Row, drawable
+from ncudiag.render.diagnosis import board_and_clock
+from ncudiag.render.names import short_name
+from ncudiag.render.text import clip, duration
+from ncudiag.results import Diagnosis
+
+Key = TypeVar("Key", bound=Hashable)
+
+MOST_ROWS = 15
+LABEL_CELLS = 52
+TOOLTIP_CELLS = 240
+
+
+def weight(diagnosis: Diagnosis) -> float:
+    """The launch's time over all invocations. Launches without a time weigh the same."""
+    return (diagnosis.duration_ns or 1.0) * diagnosis.launch.invocations
+
+
+def mean_shares(
+    diagnoses: Iterable[Diagnosis], shares_of: Callable[[Diagnosis], Mapping[Key, float]], *, absent_is_zero: bool
+) -> dict[Key, float]:
+    """Shares averaged by time: each over the launches that have it, or else over all that have any."""
+    sums: defaultdict[Key, float] = defaultdict(float)
+    times: defaultdict[Key, float] = defaultdict(float)
+    total = 0.0
+    for diagnosis in diagnoses:
+        shares, time = shares_of(diagnosis), weight(diagnosis)
+        total += time * bool(shares)
+        for key, share in shares.items():
+            sums[key] += share * time
+            times[key] += time
+    return {key: value / (total if absent_is_zero else times[key]) for key, value in sums.items()}
+
+
+def distinct_labels(names: Sequence[str], marks: Sequence[str]) -> list[str]:
+    """Shortened names can coincide. Those that do get their mark, so that two kernels never share a row."""
+    shown = [drawable(name) for name in names]
+    marked = [f"{name} {mark}" if shown.count(name) > 1 else name for name, mark in zip(shown, marks, strict=True)]
+    return [name + "'" * marked[:position].count(name) for position, name in enumerate(marked)]
+
+
+def full_name(kernel: str) -> str:
+    return drawable(clip(kernel, TOOLTIP_CELLS))
+
+
+@dataclass(frozen=True)
+class Group:
+    """The launches of one kernel, or of one shape of it."""
+
+    label: str
+    diagnoses: Sequence[Diagnosis]
+
+    @cached_property
+    def duration_ns(self) -> float | None:
+        return sum(weight(each) for each in self.diagnoses if each.duration_ns) or None
+
+    @property
+    def calls(self) -> int:
+        return sum(each.launch.invocations for each in self.diagnoses)
+
+    @property
+    def longest(self) -> Diagnosis:
+        return max(self.diagnoses, key=weight)
+
+    def row(self) -> Row:
+        kernel, time = full_name(self.diagnoses[0].launch.kernel), duration(self.duration_ns)
+        return {"label": self.label, "Kernel": kernel, "Calls": f"{self.calls:,}", "Time": time}
+
+
+class Subject:
+    def __init__(self, run: Run, diagnoses: Sequence[Diagnosis]) -> None:
+        self.run, self.diagnoses = run, diagnoses
+        self.total_ns = Group("", diagnoses).duration_ns
+        self.groups = _grouped(diagnoses, lambda launch: launch.kernel)
+        self.noun = "kernels"
+        if len(self.groups) == 1:
+            self.groups, self.noun = _grouped(diagnoses, lambda launch: (launch.grid, launch.block)), "launch shapes"
+
+    @cached_property
+    def single(self) -> Diagnosis | None:
+        """The one launch, or the median of repeats. None where the launches differ."""
+        return sorted(self.diagnoses, key=weight)[len(self.diagnoses) // 2] if len(self.groups) == 1 else None
+
+    @property
+    def about(self) -> str:
+        count = sum(each.launch.invocations for each in self.diagnoses)
+        if one := self.single:
+            median = f"launch {one.launch.id}, the median of {count:,}" * (len(self.diagnoses) > 1)
+            parts = [short_name(one.launch.kernel, 64), median, duration(one.duration_ns) * bool(one.duration_ns)]
+        else:
+            one = max(self.diagnoses, key=weight)
+            name = self.run.name if self.noun == "kernels" else short_name(one.launch.kernel, LABEL_CELLS)
+            launches = f"{count:,} launches of {len(self.groups):,} {self.noun}"
+            parts = [clip(name, LABEL_CELLS), launches, duration(self.total_ns) * bool(self.total_ns)]
+        return " · ".join(filter(None, [*parts, board_and_clock(one)]))
+
+    def top(
+        self,
+        usable: Callable[[Diagnosis], object] = lambda _: True,
+        by: Callable[[Diagnosis], float] = weight,
+    ) -> tuple[list[Group], list[str]]:
+        """The largest groups, with only their usable launches, and a note on what that leaves out."""
+        kept = [group for each in self.groups if (group := [launch for launch in each if usable(launch)])]
+        shown = sorted(kept, key=lambda group: -sum(map(by, group)))[:MOST_ROWS]
+        names = [self._name(group[0].launch) for group in shown]
+        labels = distinct_labels(names, [f"#{group[0].launch.id}" for group in shown])
+        groups = [Group(label, group) for label, group in zip(labels, shown, strict=True)]
+        if sum(map(len, shown)) == len(self.diagnoses):
+            return groups, []
+        time = sum(group.duration_ns or 0 for group in groups)
+        share = f", with {time / self.total_ns:.0%} of the time" if self.total_ns else ""
+        return groups, [f"Shown: {len(groups)} of {len(self.groups):,} {self.noun}{share}."]
+
+    def lacking(self, what: str, quantities: Iterable[str]) -> CannotDraw:
+        launches = [self.single] if self.single else self.diagnoses
+        return lacking(what, quantities, launches, nvprof=self.run.capture.producer == "nvprof")
+
+    def _name(self, launch: Launch) -> str:
+        if self.noun == "kernels" or self.single or not (launch.grid and launch.block):
+            return short_name(launch.kernel, LABEL_CELLS)
+        return f"grid {dimensions(launch.grid)}, block {dimensions(launch.block)}"
+
+
+def dimensions(extents: Sequence[int]) -> str:
+    return "x".join(map(str, extents)).removesuffix("x1").removesuffix("x1")
+
+
+def _grouped(diagnoses: Sequence[Diagnosis], key: Callable[[Launch], Hashable]) -> list[list[Diagnosis]]:
+    groups: defaultdict[Hashable, list[Diagnosis]] = defaultdict(list)
+    for diagnosis in diagnoses:
+        groups[key(diagnosis.launch)].append(diagnosis)
+    return list(groups.values())

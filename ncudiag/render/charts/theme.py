@@ -1,0 +1,89 @@
+"""The look of every chart.
+
+The colours are Okabe and Ito's, which stay apart under the common kinds of colour blindness. No chart relies on
+colour alone: a label or a shape says the same.
+"""
+
+from typing import Any
+
+BLUE = "#0072B2"
+SKY = "#56B4E9"
+GREEN = "#009E73"
+ORANGE = "#E69F00"
+VERMILION = "#D55E00"
+PURPLE = "#CC79A7"
+YELLOW = "#F0E442"
+INK = "#1F2933"
+MUTED = "#5B6672"
+GREY = "#A3ACB6"
+PALE = "#E4E8EC"
+WHITE = "#FFFFFF"
+
+# Keyed by the groups of `model.units.UNITS`, from the scheduler out to DRAM.
+PARTS = {
+    "scheduler": ("Scheduler", GREY),
+    "control": ("Control flow", PURPLE),
+    "math": ("Math pipes", ORANGE),
+    "l1": ("L1/shared", GREEN),
+    "l2": ("L2", SKY),
+    "dram": ("DRAM", BLUE),
+}
+# One hue from light to dark reads the same in grey.
+LOAD_SHADES = ["#F4F8FC", "#C3DAEE", "#7DB1D9", "#2470B0", "#0A3A70"]
+DARK_FROM_PCT = 62
+"""From this load on, text on its shade is white."""
+
+WIDTH = 400
+ROW_HEIGHT = 22
+# vl-convert carries Liberation Sans, which has Arial's widths: a picture is laid out the same everywhere.
+_FONT = "Arial, 'Liberation Sans', Helvetica, sans-serif"
+
+CONFIG: dict[str, Any] = {
+    "font": _FONT,
+    "background": WHITE,
+    "padding": 14,
+    "view": {"stroke": None},
+    "concat": {"spacing": 18},
+    "title": {
+        "anchor": "start",
+        "color": INK,
+        "fontSize": 15,
+        "offset": 14,
+        "subtitleColor": MUTED,
+        "subtitleFontSize": 11.5,
+        "subtitleLineHeight": 15,
+        "subtitlePadding": 6,
+    },
+    "axis": {
+        "domainColor": GREY,
+        "gridColor": PALE,
+        "labelColor": MUTED,
+        "labelFontSize": 11,
+        "tickColor": GREY,
+        "titleColor": MUTED,
+        "titleFontSize": 11.5,
+        "titleFontWeight": "normal",
+        "titlePadding": 8,
+    },
+    "axisYDiscrete": {
+        "domain": False,
+        "labelColor": INK,
+        "labelFontSize": 11.5,
+        "labelLimit": 400,
+        "labelPadding": 8,
+        "ticks": False,
+    },
+    "legend": {
+        "columnPadding": 14,
+        "labelColor": INK,
+        "labelFontSize": 11,
+        "labelLimit": 400,
+        "offset": 12,
+        "orient": "bottom",
+        "symbolOpacity": 1,
+        "titleColor": MUTED,
+        "titleFontWeight": "normal",
+    },
+    "point": {"opacity": 1},
+    "text": {"color": INK, "fontSize": 11},
+}

@@ -1,0 +1,77 @@
+"""How busy each pipe and each level of memory is."""
+
+from collections.abc import Iterable
+
+import altair as alt
+
+from ncudiag.model.units import UNITS
+from ncudiag.render.charts import marks, theme
+from ncudiag.render.charts.figure import Figure, Plot
+from ncudiag.render.charts.marks import percent
+from ncudiag.render.charts.subject import Group, Subject, mean_shares
+from ncudiag.results import Diagnosis
+
+NEEDS = [f"busy_{unit}" for unit in ("sm", "l1", "l2", "dram", "issue", "fma", "alu", "fp64", "xu", "tensor")]
+IDLE = 0.005
+_CELL_WIDTH = 36
+
+
+def draw(subject: Subject) -> Figure:
+    if subject.single and subject.single.loads:
+        return _by_unit(subject.single)
+    groups, notes = subject.top(lambda each: each.loads)
+    if not groups:
+        raise subject.lacking("utilisation", NEEDS)
+    return Figure(_heat_map(groups), "Utilisation: " + busiest(mean_loads(subject.diagnoses)) + " on average", notes)
+
+
+def mean_loads(diagnoses: Iterable[Diagnosis]) -> dict[str, float]:
+    return mean_shares(diagnoses, lambda each: each.loads, absent_is_zero=False)
+
+
+def busiest(loads: dict[str, float]) -> str:
+    unit = max(loads, key=loads.__getitem__)
+    return f"highest at {marks.the(unit)}, {percent(loads[unit])} of peak"
+
+
+def _by_unit(diagnosis: Diagnosis) -> Figure:
+    loads = {unit: diagnosis.loads[unit] for unit in UNITS if unit in diagnosis.loads}
+    shown = {unit: load for unit, load in loads.items() if load >= IDLE} or loads
+    rows = [
+        {
+            "label": UNITS[unit].title,
+            "end": 100 * load,
+            "text": percent(load),
+            "Unit": UNITS[unit].title,
+            "Load": f"{load:.1%}",
+            "Part": marks.part_of(unit),
+        }
+        for unit, load in shown.items()
+    ]
+    idle = [UNITS[unit].title for unit in loads if unit not in shown]
+    notes = [f"Idle: {', '.join(idle)}."] * bool(idle)
+    notes += ["The export does not measure the pipes one by one."] * ("xu" not in loads)
+    plot = marks.bars(rows, "Load (% of the unit's peak)", marks.part_colours(rows), 100)
+    return Figure(plot, f"Utilisation: {busiest(loads)}", notes)
+
+
+def _heat_map(groups: list[Group]) -> Plot:
+    loads = [mean_loads(group.diagnoses) for group in groups]
+    measured = [unit for unit in UNITS if any(unit in each for each in loads)]
+    units = [unit for unit in measured if any(each.get(unit, 0) >= IDLE for each in loads)] or measured
+    rows = [
+        group.row()
+        | {"load": 100 * each[unit], "text": f"{100 * each[unit]:.0f}", "ink": marks.ink_on(100 * each[unit])}
+        | {"Unit": UNITS[unit].title, "Load": f"{each[unit]:.1%}"}
+        for group, each in zip(groups, loads, strict=True)
+        for unit in units
+        if unit in each
+    ]
+    axis = alt.Axis(title=None, orient="top", labelAngle=-40, labelAlign="left", domain=False, labelColor=theme.INK)
+    columns = alt.X("Unit:N", scale=alt.Scale(domain=[UNITS[unit].title for unit in units]), axis=axis)
+    cells = marks.table(rows).encode(x=columns, y=marks.labels(rows), tooltip=marks.tooltip(rows))
+    layers = [
+        cells.mark_rect(stroke=theme.WHITE, strokeWidth=2).encode(fill=marks.load_shades("load")),
+        cells.mark_text().encode(text="text:N", color=alt.Color("ink:N", scale=None)),
+    ]
+    return marks.banded(layers, rows).properties(width=max(_CELL_WIDTH * len(units), theme.WIDTH * 3 // 4))
