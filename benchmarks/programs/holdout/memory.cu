@@ -52,11 +52,15 @@ __global__ void probe_buckets(const uint4* __restrict__ buckets, const unsigned*
 }
 
 template <int InFlight>
-__global__ void bias_gradient(const float* __restrict__ gradients, float* __restrict__ sums, int rows, int columns) {
+__global__ void __launch_bounds__(256, 4) bias_gradient(const float* __restrict__ gradients, float* __restrict__ sums, int rows, int columns) {
   const float* from = gradients + size_t(blockIdx.y) * rows * columns + TID;
   float s = 0;
-#pragma unroll InFlight
-  for (int r = 0; r < rows; r++) s += from[r * columns];
+#pragma unroll 1
+  for (int r = 0; r < rows; r += InFlight) {
+    float v[InFlight];
+    for (int j = 0; j < InFlight; j++) v[j] = from[(r + j) * columns];
+    for (int j = 0; j < InFlight; j++) s += v[j];
+  }
   atomicAdd(sums + TID, s);
 }
 

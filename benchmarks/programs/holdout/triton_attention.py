@@ -65,26 +65,27 @@ def causal_order():
 
 @triton.jit
 def experts(x, w, out, m, n, depth, BM: tl.constexpr, BN: tl.constexpr):
-    rows = tl.program_id(2) * m + tl.program_id(0) * BM + tl.arange(0, BM)
+    tokens = tl.program_id(0) * BM + tl.arange(0, BM)
+    rows = tl.program_id(2) * m + tokens % m
     columns, inner = tl.program_id(1) * BN + tl.arange(0, BN), tl.arange(0, 64)
     left = x + rows[:, None] * depth + inner[None, :]
     right = w + (tl.program_id(2) * n + columns)[None, :] * depth + inner[:, None]
     total = tl.zeros((BM, BN), tl.float32)
     for k in range(0, depth, 64):
         total = tl.dot(tl.load(left + k), tl.load(right + k), total)
-    tl.store(out + rows[:, None] * n + columns[None, :], tl.maximum(total, 0).to(tl.bfloat16))
+    tl.store(out + rows[:, None] * n + columns[None, :], tl.maximum(total, 0).to(tl.bfloat16), (tokens < m)[:, None])
 
 
 def expert_layer():
-    count, m, n, depth = 3, 768, 2048, 4096
+    count, m, n, depth = 2, 640, 3328, 4096
     x, w = rand(count, m, depth, dtype=torch.bfloat16), rand(count, n, depth, dtype=torch.bfloat16)
     out = zeros(count, m, n, dtype=torch.bfloat16)
 
-    def tiles(bn, warps):
-        grid = (m // 128, n // bn, count)
-        return lambda: experts[grid](x, w, out, m, n, depth, 128, bn, num_warps=warps, num_stages=3)
+    def tiles(bm, bn):
+        grid = (triton.cdiv(m, bm), n // bn, count)
+        return lambda: experts[grid](x, w, out, m, n, depth, bm, bn, num_warps=8, num_stages=4)
 
-    fix("expert-layer", "tail-wave", out, tiles(256, 8), tiles(128, 4))
+    fix("expert-layer", "tail-wave", out, tiles(256, 128), tiles(128, 256))
 
 
 def library_product():

@@ -22,7 +22,7 @@ def quantisation_scale():
     def split(programs, block):
         return lambda: absolute_max[(programs,)](x, out, n // programs, block, num_warps=8)
 
-    fix_twice("absolute-max", "small-grid", "memory-latency", out, split(32, 1024), split(256, 1024), split(256, 8192))
+    fix_twice("absolute-max", "small-grid", "memory-latency", out, split(32, 256), split(256, 256), split(256, 8192))
 
 
 @triton.jit

@@ -43,18 +43,17 @@ __global__ void fourier_sum(const float* __restrict__ samples, const float2* __r
 
 // A block integrates one polynomial over [0, 1] by the midpoint rule.
 template <int Together>
-__global__ void integrate(const float* __restrict__ polynomials, float* __restrict__ out, int points) {
+__global__ void __launch_bounds__(128, 1) integrate(const float* __restrict__ polynomials, float* __restrict__ out, int points) {
   float c[48], sum = 0, width = 1.0f / points, first = (threadIdx.x + 0.5f) * width;
   for (int k = 0; k < 48; k++) c[k] = polynomials[blockIdx.x * 48 + k];
 #pragma unroll 1
   for (int i = 0; i < points; i += 128 * Together, first += 128 * Together * width) {
+    float x[Together], y[Together];
+    for (int j = 0; j < Together; j++) x[j] = first + j * 128 * width, y[j] = c[0];
 #pragma unroll
-    for (int j = 0; j < Together; j++) {
-      float x = first + j * 128 * width, y = c[0];
-#pragma unroll
-      for (int k = 1; k < 48; k++) y = fmaf(y, x, c[k]);
-      sum += y;
-    }
+    for (int k = 1; k < 48; k++)
+      for (int j = 0; j < Together; j++) y[j] = fmaf(y[j], x[j], c[k]);
+    for (int j = 0; j < Together; j++) sum += y[j];
   }
   sum = block_reduce<128>(sum, Sum());
   if (threadIdx.x == 0) out[blockIdx.x] = sum * width;
@@ -106,22 +105,36 @@ __global__ void basket_paths(float* __restrict__ out, float volatility, int path
   out[TID] = total / paths;
 }
 
-// A thread sums the potential at four neighbouring points of a plane.
-__global__ void __launch_bounds__(1024) coulomb(const float4* __restrict__ atoms, float4* __restrict__ out) {
-  __shared__ float4 staged[512];
-  for (int j = threadIdx.x; j < 512; j += blockDim.x) staged[j] = atoms[j];
+// A thread sums the potential at a few points of one row of a plane.
+constexpr int PLANE_WIDTH = 1280;
+template <int Points>
+__global__ void __launch_bounds__(1024) coulomb(const float4* __restrict__ atoms, float* __restrict__ out, int count) {
+  extern __shared__ float4 charges[];
+  for (int j = threadIdx.x; j < count; j += blockDim.x) charges[j] = atoms[j];
   __syncthreads();
-  float x = TID % 256 / 256.0f, y = TID / 256 / 1024.0f, v[4] = {};
+  constexpr int APART = PLANE_WIDTH / Points;
+  int column = TID % APART, row = TID / APART;
+  float v[Points] = {};
 #pragma unroll 4
-  for (int j = 0; j < 512; j++) {
-    float4 atom = staged[j];
-    float dy = y - atom.y, across = dy * dy + atom.z;  // z holds the squared distance from the plane
-    for (int p = 0; p < 4; p++) {
-      float dx = x + p / 1024.0f - atom.x;
+  for (int j = 0; j < count; j++) {
+    float4 atom = charges[j];
+    float dy = row / 1024.0f - atom.y, across = dy * dy + atom.z;  // z holds the squared distance from the plane
+    for (int p = 0; p < Points; p++) {
+      float dx = (column + p * APART) / 1024.0f - atom.x;
       v[p] += atom.w * fast_rsqrt(dx * dx + across);
     }
   }
-  out[TID] = make_float4(v[0], v[1], v[2], v[3]);
+  for (int p = 0; p < Points; p++) out[row * PLANE_WIDTH + column + p * APART] = v[p];
+}
+
+// Eight orbits of the logistic map at one growth rate, for a bifurcation diagram.
+__global__ void logistic_orbits(float* __restrict__ out, int steps) {
+  float rate = 2.8f + 1.2f * TID / THREADS, x[8];
+  for (int j = 0; j < 8; j++) x[j] = 0.05f * (j + 1);
+#pragma unroll 16
+  for (int t = 0; t < steps; t++)
+    for (int j = 0; j < 8; j++) x[j] = rate * fmaf(-x[j], x[j], x[j]);
+  for (int j = 0; j < 8; j++) out[j * THREADS + TID] = x[j];
 }
 
 int main(int argc, char** argv) {
@@ -148,9 +161,10 @@ int main(int argc, char** argv) {
 
   fix("basket-paths", "instruction-fetch", result(C, SMS * 256), [=] { basket_paths<504><<<SMS * 2, 128>>>(C, 0.02f, 12); }, [=] { basket_paths<8><<<SMS * 2, 128>>>(C, 0.02f, 12); });
 
-  const int threads = 272 * 1024;
-  fix("coulomb-plane", "tail-wave", result(C, threads * 4), [=] { coulomb<<<threads / 1024, 1024>>>(A4, C4); }, [=] { coulomb<<<threads / 128, 128>>>(A4, C4); });
+  const int points = SMS * 4 * PLANE_WIDTH, atoms = 8192;
+  allow_shared(coulomb<4>, atoms * 16), allow_shared(coulomb<5>, atoms * 16);
+  fix("coulomb-plane", "tail-wave", result(C, points), [=] { coulomb<4><<<points / 4096, 1024, atoms * 16>>>(A4, C, atoms); }, [=] { coulomb<5><<<points / 5120, 1024, atoms * 16>>>(A4, C, atoms); });
 
-  run("coulomb-large", "limit", "sfu", [=] { coulomb<<<SMS * 32, 256>>>(A4, C4); });
-  run("quadrature-batch", "limit", "fp32", [=] { integrate<8><<<SMS * 24, 128>>>(A, C, 1 << 16); });
+  run("coulomb-large", "limit", "sfu", [=] { coulomb<4><<<SMS * 32, 256, 512 * 16>>>(A4, C, 512); });
+  run("logistic-orbits", "limit", "fp32", [=] { logistic_orbits<<<SMS * 16, 256>>>(C, 1024); });
 }

@@ -42,8 +42,8 @@ def main():
     fix("linear-small-batch", "small-grid", out, tiles(128, 256, 64, 8, 4), tiles(64, 128, 64, 4, 4))
     out, tiles = product(2048, 2048, 4096, torch.bfloat16)
     fix("linear-stages", "memory-latency", out, tiles(128, 256, 64, 8, 1), tiles(128, 256, 64, 8, 4))
-    out, tiles = product(4224, 4096, 8192, torch.float16)
-    run("linear-large", "limit", "tensor", tiles(128, 256, 64, 8, 4))
+    x, w = rand(4, 4224, 4096, dtype=torch.float16), rand(4, 4096, 2048, dtype=torch.float16)
+    run("library-batched-gemm", "limit", "tensor", lambda: torch.bmm(x, w))
 
 
 if __name__ == "__main__":
