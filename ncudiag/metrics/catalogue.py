@@ -91,7 +91,14 @@ _DEVICE = {
 }
 
 _TIME = {
-    "duration_ns": _of("ns", "gpu__time_duration.sum", "gpu__time_duration.avg", "gpu__time_duration"),
+    "duration_ns": _of(
+        "ns",
+        "gpu__time_duration.sum",
+        "gpu__time_duration.avg",
+        "gpu__time_duration",
+        "gpu__time_active.sum",
+        "gpu__time_active.avg",
+    ),
     "sm_hz": _of("hz", "gpc__cycles_elapsed.avg.per_second", "sm__cycles_elapsed.avg.per_second", "gpc__frequency"),
     "memory_hz": _of("hz", "dram__cycles_elapsed.avg.per_second", "dram__frequency"),
     "l2_hz": _of("hz", "lts__cycles_elapsed.avg.per_second"),
@@ -325,7 +332,7 @@ _L1 = {
     ),
     "load_sectors": _l1("sectors", "global", "ld"),
     "store_sectors": _l1("sectors", "global", "st"),
-    "atomic_sectors": _l1("sectors", "global", "atom"),
+    "atomic_sectors": _l1("sectors", "global", "atom", "atomic_transactions"),
     "reduction_sectors": _l1("sectors", "global", "red"),
     "local_load_sectors": _l1("sectors", "local", "ld", "local_load_transactions"),
     "local_store_sectors": _l1("sectors", "local", "st", "local_store_transactions"),

@@ -11,16 +11,19 @@ from ncudiag.metrics.catalogue import CATALOGUE
 _BASE_SECTIONS = ("SpeedOfLight", "LaunchStats", "Occupancy")
 # The section that holds a metric, by the first pattern that matches its name.
 _SECTIONS = (
-    (r"^(launch|device)__|^gpu__time|__throughput|^gpu__dram|^gpc__|^sm__cycles_active.avg", "SpeedOfLight"),
+    (r"^(launch|device|profiler)__|^gpu__|__throughput|^gpc__|^dram__cycles|^sm__cycles_active.avg", "SpeedOfLight"),
     (r"warps_active|maximum_warps", "Occupancy"),
-    (r"^sm__cycles_active", "WorkloadDistribution"),
+    (r"^sm(sp)?__cycles_active", "WorkloadDistribution"),
+    (r"^memory_l|op_branch|branch_targets|pcsamp|spilling", "SourceCounters"),
     (r"stalled|thread_inst_executed(_pred_on)?_per_inst|warp_latency", "WarpStateStats"),
-    (r"^memory_l|op_branch|branch_targets", "SourceCounters"),
+    (r"sass_thread_inst_executed_op_h|^lts__cycles", "SpeedOfLight_HierarchicalHalfRooflineChart"),
     (r"sass_thread_inst_executed_op", "SpeedOfLight_RooflineChart"),
     (r"ops_path_tensor", "SpeedOfLight_HierarchicalTensorRooflineChart"),
     (r"^smsp__inst_executed\.", "InstructionStats"),
-    (r"^sm__(pipe|inst_executed|issue)", "ComputeWorkloadAnalysis"),
-    (r"^idc__|d_atomic|data_pipe_lsu_wavefronts.avg", "SpeedOfLight"),
+    (r"^sm__(pipe|inst_executed|issue|instruction)", "ComputeWorkloadAnalysis"),
+    (r"^idc__request_|d_atomic|^l1tex__(data_pipe_\w+_wavefronts.avg|f_|m_|lsu_writeback)", "SpeedOfLight"),
+    (r"t_sector_hit_rate|^sm__memory_throughput|^dram__bytes\.sum\.", "MemoryWorkloadAnalysis"),
+    (r"^idc__|^sm__icc|op_tma", "MemoryWorkloadAnalysis_Chart"),
     (r"", "MemoryWorkloadAnalysis_Tables"),
 )
 _SECTION_OF = {

@@ -1,6 +1,7 @@
 """What the time goes to."""
 
 from ncudiag.metrics.catalogue import SECTOR_BYTES, WARP_SIZE
+from ncudiag.model.loads import shared_part_of_l1
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import Work
 
@@ -71,7 +72,7 @@ def limiter(work: Work, ns: float, found: Measured) -> str | None:
     if work.bounds()[unit] >= LIMITING * (ns - work.launch_ns):
         return _named(unit, work, found)
     # Idle units prove latency only if all the likely ones were measured.
-    sm_side = "busy_sm" in found.q or "xu" in found.loads
+    sm_side = "busy_sm" in found.q or {"issue", "xu"} <= found.loads.keys()
     memory_side = "dram" in found.loads and ("l1" in found.loads or "busy_memory" in found.q)
     return "latency" if sm_side and memory_side else None
 
@@ -110,7 +111,7 @@ def conversion_share(found: Measured) -> float:
 def _named(unit: str, work: Work, found: Measured) -> str | None:
     unchanged = work.demand[unit] >= MOSTLY * found.work.demand.get(unit, 0.0)
     if unit in ("l1", "lsu"):
-        shared = found.q.get("busy_shared", 0.0) >= found.loads.get("l1", 1.0) / 2 > 0
+        shared = (shared_part_of_l1(found.q, found.loads) or 0.0) >= 1 / 2
         return "shared-bandwidth" if shared else "l1-bandwidth"
     if unit == "xu" and conversion_share(found) >= MOSTLY and unchanged:
         return "fp64"

@@ -95,6 +95,12 @@ def scattered_chunk_bytes(q: Quantities) -> float | None:
     return SECTOR_BYTES * q["l2_read_sectors"] / requests * overfetch
 
 
+def shared_part_of_l1(q: Quantities, loads: dict[str, float]) -> float | None:
+    """The share of the L1's wavefronts that go to shared memory."""
+    whole = q.get("busy_l1_data") or loads.get("l1")
+    return min(1.0, q["busy_shared"] / whole) if whole and "busy_shared" in q else None
+
+
 def is_asynchronous(q: Quantities, launch: Launch) -> bool:
     """Warpgroup or tensor-memory MMA: some warps only feed the pipeline, and are meant to wait."""
     return q.get("busy_tensor_async", 0.0) > 0 or any(name.startswith(_ASYNC_OPCODES) for name in launch.opcodes)

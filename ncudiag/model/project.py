@@ -144,6 +144,10 @@ def _moved(work: Work, found: Measured, sm: float, memory: float, there: Chip | 
     return replace(work, demand=demand, delay=delay, spread=spread, launch_ns=launch_ns)
 
 
+def _dram_bytes_per_cycle(chip: Chip) -> float:
+    return (chip.dram_bytes_per_second() or 1.0) / (chip.boost_mhz or 1.0)
+
+
 def _width_ratio(unit: str, found: Measured, here: Chip, there: Chip) -> float:
     """How much more of this unit's work the other chip does in a cycle."""
     sms = (there.sms or 1) / (here.sms or 1)
@@ -152,10 +156,14 @@ def _width_ratio(unit: str, found: Measured, here: Chip, there: Chip) -> float:
     if unit == "atomic":
         return 1.0
     if unit == "l2":
-        # Within an architecture the slices are alike, so capacity counts them. Otherwise the L2 is sized to the SMs.
+        # Within an architecture the slices are alike, so capacity counts them. Else the L2 is sized to feed the
+        # SMs and to carry the DRAM's bandwidth.
         alike = here.architecture == there.architecture and here.l2_bytes and there.l2_bytes
-        return (there.l2_bytes or 1) / (here.l2_bytes or 1) if alike else sms
-    if unit == "tensor":
+        if alike:
+            return (there.l2_bytes or 1) / (here.l2_bytes or 1)
+        return max(sms, _dram_bytes_per_cycle(there) / _dram_bytes_per_cycle(here))
+    # Asynchronous tensor cores come with an operand path that can feed them.
+    if unit == "tensor" or (unit == "l1" and found.work.asynchronous and there.max_cluster_size > 1):
         kind = tensor_type(found.q) or "fp16"
         return sms * there.tensor_flops.get(kind, 1.0) / here.tensor_flops.get(kind, 1.0)
     if unit in _LANES:

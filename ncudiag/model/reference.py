@@ -10,7 +10,7 @@ from ncudiag.model.limiter import busiest_unit, limiter
 from ncudiag.model.loads import implied_duration_ns, sustained
 from ncudiag.model.measured import Measured, has_stalls, launch_cost_ns, ns_per_cycle
 from ncudiag.model.shape import Shape
-from ncudiag.model.stalls import unit_of
+from ncudiag.model.stalls import is_hand_off, unit_of
 from ncudiag.model.work import CHIP_WIDE, Work
 from ncudiag.results import Comparison, Simulation
 
@@ -94,9 +94,7 @@ def _compare(found: Measured, work: Work, expected: float, ns: float, *, complet
     unit = busiest_unit(work, found)
     stall_rows = _stall_rows(found, work, expected, gap) if work.delay else []
     uneven = gap and found.work.spread * GAP <= work.spread
-    culprit = max(
-        (row for row in stall_rows if row.gap), key=lambda row: (row.measured or 0) - row.expected, default=None
-    )
+    culprit = next((row for row in stall_rows if row.gap), None)
     blamed = "dispatch" if uneven else culprit.hardware_unit if culprit else unit
     rows = [Comparison("duration", "ns", expected, q.get("duration_ns"), blamed if gap else unit, gap)]
     if ipc := q.get("ipc_elapsed") or q.get("ipc", 0.0) * q.get("active_share", 1.0):
@@ -132,7 +130,13 @@ def _stall_rows(found: Measured, work: Work, expected: float, gap: bool) -> list
         should, was = shares.get(reason, 0.0), measured.get(reason)
         if max(should, was or 0.0) >= _SHOWN:
             # Compared as times: a share can stay the same while the wait behind it doubles.
-            excess = gap and was is not None and reason not in _QUEUES and was - should / slower >= GAP_POINTS
+            excess = (
+                gap
+                and was is not None
+                and reason not in _QUEUES
+                and not is_hand_off(reason, found)
+                and was - should / slower >= GAP_POINTS
+            )
             row = Comparison(f"stall:{reason}", "%", 100 * should, was and 100 * was, unit_of(reason, found), excess)
             rows.append(row)
     return sorted(rows, key=lambda row: -(row.measured or 0.0))

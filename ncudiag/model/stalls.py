@@ -83,6 +83,7 @@ REASONS = {
     "selected": Reason("nothing: it is issuing", ("issue",), "No fault."),
     "misc": Reason("something that the profiler does not name", ("issue",), "Rarely worth any work."),
 }
+HAND_OFF = "its turn in an asynchronous pipeline, which is no fault"
 # Below this no path is full, and a load's wait is the plain latency of the level that answers it.
 CONGESTED = 0.5
 # A level whose share of the loads' sectors is this large sets the pace of most round trips.
@@ -95,12 +96,26 @@ def stalls(found: Measured) -> tuple[Stall, ...]:
     shares = [(share, reason) for reason, share in found.stalls.items() if share > 0 and reason != "selected"]
     stalled = max(1 - issuing, sum(share for share, _ in shares))
     return tuple(
-        Stall(reason, share / stalled, unit_of(reason, found), REASONS[reason].waits_for)
+        Stall(
+            reason,
+            share / stalled,
+            unit_of(reason, found),
+            HAND_OFF if is_hand_off(reason, found) else REASONS[reason].waits_for,
+        )
         for share, reason in sorted(shares, reverse=True)
     )
 
 
+def is_hand_off(reason: str, found: Measured) -> bool:
+    """In an asynchronous pipeline, warps wait for each other and for bulk copies by design."""
+    if not found.work.asynchronous:
+        return False
+    return reason in ("barrier", "sleeping") or (reason == "long_scoreboard" and not found.q.get("global_loads"))
+
+
 def unit_of(reason: str, found: Measured) -> str:
+    if is_hand_off(reason, found):
+        return "tma" if reason == "long_scoreboard" and found.q.get("bulk_loads") else "tensor"
     units, demand = REASONS[reason].units, found.work.demand
     if len(units) == 1:
         return units[0]

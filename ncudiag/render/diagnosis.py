@@ -8,6 +8,7 @@ from pathlib import PureWindowsPath
 
 from ncudiag.launch import Launch
 from ncudiag.model.limiter import LIMITERS
+from ncudiag.model.stalls import HAND_OFF
 from ncudiag.model.units import UNITS
 from ncudiag.ranking import KernelSummary, rank_kernels
 from ncudiag.render.names import short_name
@@ -72,7 +73,8 @@ def clock_label(clock: Clock) -> str:
 
 
 def gain(speedup: Speedup) -> str:
-    return f"{ratio(speedup.expected)} faster ({ratio(speedup.low).removesuffix('x')}-{ratio(speedup.high)})"
+    digits = 0 if speedup.low >= 9.95 else 1 if speedup.expected >= 1.195 else 2
+    return f"{speedup.expected:.{digits}f}x faster ({speedup.low:.{digits}f}-{speedup.high:.{digits}f}x)"
 
 
 def _shape(launch: Launch) -> str:
@@ -103,14 +105,15 @@ def _finding(number: int, finding: Finding, launch: Launch) -> Iterator[Block]:
 
 def _may_be_triton(launch: Launch) -> bool:
     """Triton runs under Python, and its kernels have no C++ signature."""
-    return "(" not in launch.kernel and (launch.process is None or "python" in launch.process.lower())
+    return "(" not in launch.kernel and "<" not in launch.kernel and "python" in (launch.process or "").lower()
 
 
 def _place(location: Location) -> str:
     if location.line is None:
         return f"{location.share:.0%}  {location.sass}"
     file = PureWindowsPath(location.file or "").name
-    return f"{file}:{location.line}  {location.source or location.sass}"
+    opcode = next((word for word in location.sass.split() if not word.startswith("@")), "")
+    return f"{file}:{location.line} ({opcode})  {location.source or location.sass}"
 
 
 def _listed(findings: Sequence[Finding]) -> str:
@@ -123,7 +126,8 @@ def _context(diagnosis: Diagnosis) -> Iterator[Block]:
         yield None
         yield Text("Stalls:")
         for each in stalls:
-            yield Text(f"{each.share:.0%} {each.reason} -> {UNITS[each.unit].title}", item=True)
+            expected = " (pipeline hand-off, no fault)" * (each.waits_for == HAND_OFF)
+            yield Text(f"{each.share:.0%} {each.reason} -> {UNITS[each.unit].title}{expected}", item=True)
         yield None
     simulation = diagnosis.simulation
     gaps = [row for row in simulation.comparisons if row.gap]
@@ -136,18 +140,22 @@ def _context(diagnosis: Diagnosis) -> Iterator[Block]:
             + (f" ({', '.join(stalled)})." if stalled else ".")
         )
     clock, rated = diagnosis.clock, diagnosis.at_rated_clock
+    said = []
+    if clock.sm_mhz and (clock.state in ("throttled", "unknown") or (clock.power_hungry and clock.state == "base")):
+        said.append(clock.reason)
+        if clock.power_hungry:
+            said.append("No time is promised at the rated clock, which the power limit would not allow.")
     if rated and rated.projected_ns:
         limit = "the limiter stays"
         if rated.limiter != diagnosis.limiter and rated.limiter:
             limit = f"the limiter becomes {LIMITERS[rated.limiter]}"
-        yield Text(
-            f"Clock: {duration(diagnosis.duration_ns)} at {clock.sm_mhz:.0f} MHz would be {duration(rated.projected_ns)} "
+        said.append(
+            f"{duration(diagnosis.duration_ns)} at {clock.sm_mhz:.0f} MHz would be {duration(rated.projected_ns)} "
             f"({duration(rated.low_ns)} to {duration(rated.high_ns)}) at the rated {rated.sm_mhz:.0f} MHz"
             + (f"; {limit}." if diagnosis.limiter else ".")
         )
-    if clock.sm_mhz and (clock.state in ("throttled", "unknown") or (clock.power_hungry and clock.state == "base")):
-        promise = " No time is promised at the rated clock, which the power limit would not allow." * clock.power_hungry
-        yield Text(f"Clock: {clock.reason}{promise}")
+    if said:
+        yield Text(f"Clock: {' '.join(said)}")
 
 
 def _unjudged(diagnosis: Diagnosis, *, every_kernel: bool = False) -> Iterator[Block]:
@@ -158,13 +166,22 @@ def _unjudged(diagnosis: Diagnosis, *, every_kernel: bool = False) -> Iterator[B
     stalls = "" if diagnosis.stalls else "The export has no stall reasons. "
     yield Text(f"{stalls}Not judged, for lack of metrics: {', '.join(causes[:MOST_CAUSES_NAMED])}{more}.")
     if command := diagnosis.collect_command:
-        yield Text("To collect the rest:")
+        yield Text(
+            "To collect the rest, use `ncudiag profile`, or:" if command.startswith("ncu ") else "To collect the rest:"
+        )
         yield Code(_KERNEL_FILTER.sub("", command) if every_kernel else command)
+
+
+def _limit(kernel: KernelSummary) -> str:
+    if kernel.limiter is None:
+        return "unknown"
+    return ("stop: " if kernel.stop else "limit: ") + kernel.limiter.removesuffix("-bandwidth")
 
 
 def _one_kernel(diagnoses: Sequence[Diagnosis], kernel: KernelSummary, run: str) -> Iterator[Block]:
     ranked = sorted(diagnoses, key=lambda each: (-(each.time_to_win_ns or 0), -(each.duration_ns or 0)))
-    yield Text(f"{len(diagnoses):,} launches of one kernel. Launch {kernel.example.launch.id} has most to win:")
+    why = ", which has most to win" if kernel.time_to_win_ns else ""
+    yield Text(f"{len(diagnoses):,} launches of one kernel. Launch {kernel.example.launch.id}{why}:")
     yield None
     yield from launch_page(kernel.example)
     yield None
@@ -210,7 +227,7 @@ def _ranking(diagnoses: Sequence[Diagnosis], kernels: list[KernelSummary], run: 
                 f"{each.launches:,}",
                 duration(each.duration_ns),
                 duration(each.time_to_win_ns or None),
-                each.cause or ("stop: " if each.stop else "at ") + (each.limiter or "?").removesuffix("-bandwidth"),
+                each.cause or _limit(each),
             )
             for each in kernels[:top]
         ],

@@ -32,7 +32,10 @@ def simulation_page(simulations: Sequence[Simulation]) -> Iterator[Block]:
 
 def projection_page(projections: Sequence[Projection]) -> Iterator[Block]:
     first = projections[0]
-    clocks = [f"{name} {mhz:.0f} MHz" for name, mhz in (("SM", first.sm_mhz), ("memory", first.memory_mhz)) if mhz]
+    clocks = [
+        *_clocks("SM", [each.sm_mhz for each in projections]),
+        *_clocks("memory", [each.memory_mhz for each in projections]),
+    ]
     where = ", ".join([first.chip.title if first.chip else "Unknown board", *clocks])
     known = [each for each in projections if each.projected_ns and each.duration_ns]
     yield Heading(short_name(first.launch.kernel, 64) if len(projections) == 1 else f"{len(projections):,} launches")
@@ -90,6 +93,12 @@ def _one_simulation(simulation: Simulation) -> Iterator[Block]:
         for row in simulation.comparisons
     ]
     yield Table(("", "Expected", "Measured", "Gap at"), rows)
+
+
+def _clocks(name: str, values: list[float | None]) -> list[str]:
+    known = [round(mhz) for mhz in values if mhz]
+    ends = dict.fromkeys(map(str, (min(known), max(known)))) if known else {}
+    return [f"{name} {'-'.join(ends)} MHz"] * bool(ends)
 
 
 def _has_gap(simulation: Simulation) -> bool:

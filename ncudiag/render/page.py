@@ -58,8 +58,9 @@ def as_terminal(blocks: Iterable[Block], cells: int = 80, colour: bool = False) 
         elif isinstance(block, Text):
             lines += [styled(line, block.style) for line in _wrapped(plain(block.text), cells, INDENT * block.item)]
         elif isinstance(block, Code):
-            source_line = [styled(clip(INDENT + plain(block.text), cells), "dim")]
-            lines += source_line if block.item else _continued(plain(block.text), cells)
+            code = plain(block.text)
+            source_lines = [styled(line, "dim") for line in _wrapped(clip(code, 2 * cells - 20), cells, INDENT)]
+            lines += source_lines if block.item else _continued(code, cells)
         else:
             header, _, body = table(block.header, block.rows, cells).partition("\n")
             lines += [styled(header, "bold"), body]

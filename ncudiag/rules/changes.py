@@ -3,6 +3,7 @@
 from collections.abc import Callable
 
 from ncudiag.model.limiter import fp32_share, integer_share
+from ncudiag.model.loads import shared_part_of_l1
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import Change
 
@@ -38,10 +39,9 @@ def merged(first: Change, demand: dict[str, float], delay: dict[str, float]) -> 
     return Change({**first.demand, **demand}, {**first.delay, **delay}, first.waiting, first.spread, first.launch)
 
 
-def shared_part_of_l1(found: Measured) -> float:
-    """The share of the L1's load that is shared memory; all of it, if that is unknown."""
-    l1 = found.loads.get("l1")
-    return min(1.0, found.q["busy_shared"] / l1) if l1 and "busy_shared" in found.q else 1.0
+def shared_part(found: Measured, unknown: float = 1.0) -> float:
+    part = shared_part_of_l1(found.q, found.loads)
+    return unknown if part is None else part
 
 
 def loaded(*units: str) -> Callable[[Measured], bool]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from ncudiag.launch import Capture
-from ncudiag.metrics.catalogue import CATALOGUE, STALL_REASONS
+from ncudiag.metrics.catalogue import CATALOGUE, STALL_REASONS, TENSOR_TYPES
 from ncudiag.metrics.collect import collect_command, function_name, metric_name
 from ncudiag.model.measured import Measured
 from ncudiag.rules.causes import RULES
@@ -13,10 +13,24 @@ _PIPES = ("issue", "fma", "imad", "alu", "fp16", "fp64", "xu", "tensor", "lsu", 
 MODEL_QUANTITIES = (
     *("duration_ns", "cycles", "sm_hz", "memory_hz", "active_cycles", "achieved_occupancy", "achieved_warps", "ipc"),
     *(f"busy_{unit}" for unit in (*_PIPES, "sm", "l1", "crossbar", "l2", "dram")),
+    *(f"busy_{unit}" for unit in ("uniform", "branch", "tma", "tex_data", "tex_filter", "l1_data")),
+    *("ipc_elapsed", "warp_cycles_per_issue", "l1_hit_rate", "l2_hit_rate", "icache_hit_rate"),
+    *(f"thread_{kind}{op}_per_cycle" for kind in "fdh" for op in ("add", "mul", "fma")),
+    *(f"tensor_ops_{kind}" for kind in TENSOR_TYPES),
     *(f"stall_{reason}" for reason in STALL_REASONS),
 )
 """What the work-and-time model reads, beside what each rule declares."""
 _LIMITER_NEEDS = ("duration_ns", "busy_sm", "busy_l1", "busy_l2", "busy_dram")
+# nvprof has no sections that would bring the units' loads along.
+_NVPROF_BASICS = (
+    "dram_read_rate",
+    "dram_write_rate",
+    "busy_l2",
+    "busy_l1",
+    "busy_issue",
+    "active_share",
+    "achieved_occupancy",
+)
 # The first architecture whose counters ncu still names as it does today.
 _VOLTA = (7, 0)
 # Quantities that are worked out from others, and what to collect for each.
@@ -61,5 +75,5 @@ def lacking(
         return missing, None
     # The new profile has to stand alone, so it also collects what this one was judged by.
     kept = [name for rule in RULES.values() for name in rule.needs[0] if name in q]
-    again = kept if nvprof else [collected_as(name) for name in kept]
+    again = [*kept, *_NVPROF_BASICS] if nvprof else [collected_as(name) for name in kept]
     return missing, collect_command([*wanted, *again], function_name(found.launch.kernel), nvprof=nvprof)

@@ -63,7 +63,7 @@ def diagnose_launch(launch: Launch, capture: Capture, chip: Chip | None = None) 
     minor = tuple(_finding(found, each, []) for each in roots if each not in major)
     limit = limiter(found.work, found.duration_ns, found)
     missing, command = lacking(found, [rule for rule in unjudged if not rule.only_if or rule.only_if(found)], capture)
-    sentence, stop = verdict(found, limit, fixable=bool(findings or joint), complete=not missing)
+    sentence, stop = verdict(found, limit, fixable=bool(findings or joint), complete=command is None)
     return Diagnosis(
         launch=launch,
         chip=found.chip,

@@ -9,11 +9,26 @@ ROUNDING = 1.005
 # Data that fills no more than this share of the L2 is likely to be there still when the application needs it.
 FITS_L2 = 0.75
 DRAM_MATTERS = 0.2
+# Optimised code waits 3 to 6 cycles between dependent instructions at worst; with -G, ptxas pauses about 15 after each.
+DEBUG_WAIT_CYCLES = 10.0
+DEBUG_BUILD = (
+    "This looks like a debug build: every instruction waits as if unscheduled. Compile without -G (use -lineinfo) "
+    "and profile again before anything else."
+)
+
+
+def looks_unoptimised(found: Measured) -> bool:
+    slow_pipes = sum(found.mix.get(pipe, 0.0) for pipe in ("fp64", "xu")) > 0.1 or found.load("tensor") > 0.3
+    return found.q.get("stall_wait", 0.0) >= DEBUG_WAIT_CYCLES and not slow_pipes
 
 
 def warnings(found: Measured, capture: Capture) -> tuple[str, ...]:
     q, chip = found.q, found.chip
-    notes = list(chip.assumed) if chip else ["The export does not say which board ran this: name it with --chip."]
+    notes = [DEBUG_BUILD] if looks_unoptimised(found) else []
+    if chip is None:
+        notes.append("The export does not say which board ran this: name it with --chip.")
+    elif chip.assumed:
+        notes.append(" ".join(chip.assumed))
     if q.get("duration_ns", SHORT_NS) < SHORT_NS:
         notes.append(
             "Under 20 us, start-up weighs on every ratio and replay passes disagree: read the figures loosely."
@@ -21,7 +36,8 @@ def warnings(found: Measured, capture: Capture) -> tuple[str, ...]:
     for name, level in (("l1_hit_rate", "L1"), ("l2_hit_rate", "L2")):
         if q.get(name, 0.0) > ROUNDING:
             notes.append(
-                f"The {level} hit rate reads {q[name]:.0%}: its counters come from different replay passes, so it is unreliable."
+                f"The {level} hit rate reads {q[name]:.0%}: its counters come from different replay passes, so it "
+                "is unreliable."
             )
     flushed = capture.producer == "ncu" and capture.cache_control != "none"
     moved = q.get("dram_bytes")

@@ -1,20 +1,25 @@
 """The first sentence of a diagnosis: what limits the launch, and whether to stop."""
 
-from ncudiag.model.limiter import LIMITERS, busiest_unit
+from ncudiag.model.limiter import LIMITERS, LIMITING, busiest_unit
 from ncudiag.model.loads import tensor_peak_share, tensor_type
 from ncudiag.model.measured import Measured
 from ncudiag.model.units import UNITS
+from ncudiag.model.work import CHIP_WIDE
 
 # Of what the unit can sustain. Beyond this, no tuning of the same work wins more than about a tenth.
 AT_LIMIT = 0.87
+# Below this spread, a load averaged over all SMs misleads.
+UNEVEN = 0.8
+# Two units that are both this busy, with neither full, run one after the other.
+TAKE_TURNS = 0.3
 
 WHAT_HELPS = {
     "dram-bandwidth": "moving fewer bytes (fusion, smaller types, reuse)",
     "l2-bandwidth": "asking the L2 for less (larger tiles, reuse in shared memory)",
     "l1-bandwidth": "fewer or wider loads (reuse in registers, 16-byte accesses)",
     "shared-bandwidth": "reading shared memory less (reuse in registers)",
-    "fp32": "less arithmetic, a narrower type or the tensor cores",
-    "fp16": "less arithmetic or the tensor cores",
+    "fp32": "less arithmetic or a narrower type",
+    "fp16": "less arithmetic",
     "fp64": "less arithmetic, a narrower type or a board with more FP64",
     "integer": "less integer work",
     "sfu": "fewer special functions",
@@ -34,7 +39,7 @@ def verdict(found: Measured, limiter: str | None, *, fixable: bool, complete: bo
         return "The export has no unit's load, so the limiter is unknown.", False
     load = _load(found, unit)
     if limiter is None:
-        if unit == "sm":
+        if unit == "sm" and found.load("sm") >= LIMITING:
             return (
                 f"Limited inside the SM: a pipe is {found.loads[unit]:.0%} busy, but the export does not say which.",
                 False,
@@ -46,11 +51,16 @@ def verdict(found: Measured, limiter: str | None, *, fixable: bool, complete: bo
         sentence = f"Limited by {LIMITERS[limiter]}: {load}."
     if fixable:
         return sentence, False
+    helps = WHAT_HELPS[limiter]
+    if limiter == "latency" and min(found.load("tensor"), found.load("xu")) >= TAKE_TURNS:
+        helps = "overlapping one tile's special functions with another's products, which now take turns"
+    if limiter in ("fp32", "fp16") and found.chip and found.chip.tensor_flops:
+        helps += ", or the tensor cores"
     at_limit = found.work.demand[unit] >= AT_LIMIT * (found.duration_ns - found.work.launch_ns)
     if at_limit and complete:
-        return f"{sentence} It is at the hardware limit: stop. Only {WHAT_HELPS[limiter]} can help.", True
+        return f"{sentence} It is at the hardware limit: stop. Only {helps} can help.", True
     found_none = "No single fix stands out" if complete else "These metrics show no fix"
-    return f"{sentence} {found_none}; what can help is {WHAT_HELPS[limiter]}.", False
+    return f"{sentence} {found_none}; what can help is {helps}.", False
 
 
 def _load(found: Measured, unit: str) -> str:
@@ -61,6 +71,6 @@ def _load(found: Measured, unit: str) -> str:
     elif unit == "tensor" and "duration_ns" in found.q and (share := tensor_peak_share(found.q, found.chip)):
         rate = found.q["flop_tensor"] / found.q["duration_ns"] / 1e3
         text += f" ({rate:,.0f} TFLOP/s, {share:.0%} of the {tensor_type(found.q)} peak at this clock)"
-    elif found.work.spread < 0.8 and unit not in ("dram", "l2", "atomic"):
+    if found.work.spread < UNEVEN and unit not in CHIP_WIDE:
         text += f", {min(1.0, busy / found.work.spread):.0%} on the SMs that have work"
     return text

@@ -2,7 +2,7 @@ from ncudiag.model.loads import HOT_SLICE
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
 from ncudiag.model.work import Change
-from ncudiag.rules.changes import remaining, scaled, shared_part_of_l1
+from ncudiag.rules.changes import remaining, scaled, shared_part
 from ncudiag.rules.rule import COUNTED, ESTIMATED, GUESSED, Detection, Rule
 from ncudiag.rules.source import by_opcode
 
@@ -45,7 +45,7 @@ def _shared(found: Measured) -> Detection | None:
     atomics, wavefronts = q.get("shared_atomics"), q.get("shared_atomic_wavefronts", 0.0)
     if not atomics or wavefronts < LEAST_SHARED_REPLAYS * atomics:
         return None
-    excess = shared_part_of_l1(found) * (wavefronts - atomics)
+    excess = shared_part(found) * (wavefronts - atomics)
     return Detection(
         (f"A shared atomic takes {wavefronts / atomics:.1f} wavefronts, as lanes meet at one address or bank.",),
         "Combine equal addresses within the warp first, or give each lane or warp its own copy of the counters.",

@@ -2,7 +2,7 @@ from ncudiag.metrics.quantities import Quantities
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
 from ncudiag.model.work import Change
-from ncudiag.rules.changes import loaded, remaining, shared_part_of_l1
+from ncudiag.rules.changes import loaded, remaining, shared_part
 from ncudiag.rules.rule import COUNTED, ESTIMATED, GUESSED, Detection, Rule
 from ncudiag.rules.source import by_excess
 
@@ -25,11 +25,12 @@ def check(found: Measured) -> Detection | None:
         ),
         "Pad each row by one element (16 bytes for vector or matrix loads), or XOR-swizzle the column with the row.",
         Change(
-            {"l1": remaining(shared_part_of_l1(found) * (taken - ideal), counted)},
+            {"l1": remaining(shared_part(found) * (taken - ideal), counted)},
             {"short": (ideal / taken) ** 0.5},
         ),
         doubt,
-        "Triton lays shared memory out itself: avoid tl.trans and layout changes in the loop, or try other block shapes.",
+        "Triton lays shared memory out itself: avoid tl.trans and layout changes in the loop, or try other block "
+        "shapes.",
     )
 
 

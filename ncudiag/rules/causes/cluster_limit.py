@@ -34,6 +34,7 @@ RULE = Rule(
     check,
     needs=(("grid_size", "block_size"),),
     uses=("cluster_size", "max_clusters"),
+    only_if=lambda found: not found.chip or found.chip.max_cluster_size > 1,
     explains=("tail-wave", "load-imbalance", "small-grid"),
     what="Clusters cannot use every SM, and that adds a wave.",
     why="A cluster must fit inside one GPC, and GPCs have lost different numbers of SMs in manufacture. On an H100, "

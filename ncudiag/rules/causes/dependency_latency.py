@@ -4,19 +4,23 @@ from ncudiag.model.work import Change
 from ncudiag.rules.changes import has_slack, scaled
 from ncudiag.rules.rule import ESTIMATED, Detection, Rule
 from ncudiag.rules.source import by_stall
+from ncudiag.rules.trust import looks_unoptimised
 
 DOMINANT = 0.4
 # The usual number of accumulators, which covers an FMA's latency.
 CHAINS = 4.0
 # Loop control still waits.
 LEAST_LEFT = 0.05
-# The wait for an instruction's own turn in a narrow pipe is no dependency.
-PIPE_BOUND = 0.6
+# Waiting for a turn on busy tensor cores, or between the stores of a stream, is no dependency.
+UNIT_BOUND = 0.6
+ADVICE = (
+    "Give each thread independent work: four or more accumulators, or several elements at once. More warps do the same."
+)
 
 
 def check(found: Measured) -> Detection | None:
     waits = found.stall("wait", "short_scoreboard")
-    if waits < DOMINANT or found.load("tensor") >= PIPE_BOUND or found.work.asynchronous:
+    if waits < DOMINANT or found.load("tensor", "dram") >= UNIT_BOUND or found.work.asynchronous:
         return None
     issuing = found.stall("selected")
     # The other chains' instructions fill the wait between two of one chain.
@@ -27,12 +31,12 @@ def check(found: Measured) -> Detection | None:
         cycles = waits / found.stall("selected")
         evidence.insert(
             0,
-            f"Each instruction waits {cycles:.1f} cycles for an earlier one, with {warps:.1f} warps a scheduler to fill them.",
+            f"Each instruction waits {cycles:.1f} cycles for an earlier one, with {warps:.1f} warps a scheduler to "
+            "fill them.",
         )
     return Detection(
         tuple(evidence),
-        "Give each thread independent work: four or more accumulators, or several elements at once. More warps do "
-        "the same.",
+        "Compile without -G." if looks_unoptimised(found) else ADVICE,
         Change({}, scaled(left, "fixed", "short")),
         ESTIMATED,
         "Accumulate into a block and reduce once after the loop, or give each thread more elements.",

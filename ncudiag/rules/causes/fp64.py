@@ -8,6 +8,16 @@ from ncudiag.rules.source import by_opcode
 LEAST_LOAD = 0.01
 # The float version still has to do the arithmetic.
 MOST_REMOVED = 0.75
+# A double exp or log is about this many FP64 instructions around one on the XU pipe.
+DOUBLES_PER_FUNCTION = 20.0
+STRAY = (
+    "Look for a stray double: write 0.5f for 0.5 and expf for exp. nvcc -Xptxas --warn-on-double-precision-use "
+    "lists the places."
+)
+DELIBERATE = (
+    "The kernel computes in double throughout. Use float where it is precise enough; if it is nowhere, there is "
+    "nothing to fix."
+)
 
 
 def check(found: Measured) -> Detection | None:
@@ -27,16 +37,17 @@ def check(found: Measured) -> Detection | None:
     doubles = found.mix.get("fp64", 0.0) + conversions
     # Where the XU pipe works too, the doubles come from literals or math functions. Each then brings about one more
     # instruction than a float would: a move of a 64-bit constant, or a further term of a polynomial.
-    removed = min(MOST_REMOVED, conversions + found.mix.get("fp64", 0.0)) if conversions else 0.0
+    removed = min(MOST_REMOVED, conversions + min(found.mix.get("fp64", 0.0), DOUBLES_PER_FUNCTION * conversions))
     change = fewer_instructions(found, removed)
     # Doubles take twice as long to come back, and their conversions several times.
     delay = {"short": remaining(doubles, doubles + found.mix.get("xu", 0.0) - conversions + _shared_share(found))}
     delay["fixed"] = remaining(min(MOST_REMOVED, removed + found.mix.get("fp64", 0.0) / 2), 1.0)
-    stray = converting > 0 or bool(found.q.get("flop_fp32", 0.0) > found.q.get("flop_fp64", 0.0))
+    stray = 0 < found.mix.get("fp64", 0.0) < DOUBLES_PER_FUNCTION * conversions or bool(
+        found.q.get("flop_fp32", 0.0) > found.q.get("flop_fp64", 0.0)
+    )
     return Detection(
         tuple(evidence),
-        ("Look for a stray double: " if stray else "If float is precise enough, use it: ")
-        + "write 0.5f for 0.5 and expf for exp. nvcc -Xptxas --warn-on-double-precision-use lists the places.",
+        STRAY if stray else DELIBERATE,
         merged(change, {"fp64": LEAST, "xu": remaining(converting, 1.0), "alu": remaining(removed / 2, 1.0)}, delay),
         COUNTED if found.launch.opcodes else ESTIMATED,
         "Cast to tl.float32, and check the dtype of every tensor and scalar argument.",

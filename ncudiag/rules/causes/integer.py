@@ -9,11 +9,18 @@ BUSY = 0.6
 # A division by a run-time value is about twenty instructions, and two by a known one; the rest of the index
 # arithmetic stays. Rather more than half goes.
 REMAINS = 0.4
+# Indexing and division multiply, or take reciprocals on the XU pipe. Hashing, sorting and bit work hardly do, and
+# their integer work is their purpose.
+MULTIPLY_HEAVY = 0.6
+RECIPROCALS = 0.01
 
 
 def check(found: Measured) -> Detection | None:
     share = integer_share(found)
     if share is None or share < MOSTLY or found.load("issue", "alu", "imad") < BUSY or found.load("tensor") > BUSY / 2:
+        return None
+    multiplies = found.loads.get("imad", found.loads["fma"]) >= MULTIPLY_HEAVY * found.loads["alu"]
+    if not multiplies and found.mix.get("xu", 0.0) < RECIPROCALS:
         return None
     removed = share * (1 - REMAINS)
     evidence = [f"{share:.0%} of the instructions are integer arithmetic, on pipes of half the FP32 width."]

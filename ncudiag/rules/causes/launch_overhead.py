@@ -1,10 +1,12 @@
 from ncudiag.model.limiter import OVERHEAD
+from ncudiag.model.loads import implied_duration_ns
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import Change
 from ncudiag.rules.rule import ESTIMATED, Detection, Rule
 
 # Fused with a few of its like, a kernel pays this share of a launch.
 REMAINS = 0.25
+SURELY_LONG_NS = 50_000
 
 
 def check(found: Measured) -> Detection | None:
@@ -26,6 +28,7 @@ RULE = Rule(
     "Launch overhead",
     check,
     needs=(("duration_ns",),),
+    only_if=lambda found: found.duration_ns < SURELY_LONG_NS or implied_duration_ns(found.q) is None,
     explains=(
         "small-grid",
         "memory-latency",

@@ -1,6 +1,6 @@
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import DELAYS, Change
-from ncudiag.rules.changes import scaled
+from ncudiag.rules.changes import has_slack, scaled
 from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
 
 # Equal blocks leave the SMs this evenly loaded, ramp and drain included.
@@ -48,6 +48,7 @@ RULE = Rule(
     check,
     needs=(("active_cycles", "cycles", "grid_size"),),
     uses=("active_cycles_max", "achieved_warps"),
+    only_if=has_slack,
     explains=("memory-latency", "dependency-latency", "tail-wave", "low-occupancy"),
     what="Some blocks or warps run much longer than the others.",
     why="The launch ends with its longest block, while the SMs that have finished idle.",

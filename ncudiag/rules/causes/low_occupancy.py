@@ -63,7 +63,10 @@ def _advice(found: Measured) -> str:
         changes.append(f"{step.shared_bytes:,} bytes of shared memory a block")
     if step.block_size is not None:
         changes.append(f"blocks of {step.block_size} threads")
-    return f"The next step is {step.warps} warps, with {' and '.join(changes)}. The gain is for filling the SM as far as is usual."
+    return (
+        f"The next step is {step.warps} warps, with {' and '.join(changes)}. The gain is for filling the SM as far "
+        "as is usual."
+    )
 
 
 def _without_shape(found: Measured) -> Detection | None:

@@ -1,3 +1,5 @@
+from math import inf
+
 from ncudiag.metrics.catalogue import SECTOR_BYTES
 from ncudiag.model import delays
 from ncudiag.model.measured import Measured
@@ -35,9 +37,12 @@ def check(found: Measured) -> Detection | None:
     warps = ""
     if found.shape and found.chip and found.shape.waves == 1 and 2 * found.shape.resident_warps <= found.chip.max_warps:
         warps = f" Or launch more blocks: the grid gives an SM only {found.shape.resident_warps} warps."
+    advice = f"Keep more bytes in flight: {wider}issue several loads before using the first (unroll, __restrict__)."
+    if q.get("atomic_requests", 0.0) > q.get("global_loads", inf):
+        advice = "The waits are for the results of atomics: ignore the result if you can, or issue several at once."
     return Detection(
         tuple(evidence),
-        f"Keep more bytes in flight: {wider}issue several loads before using the first (unroll, __restrict__).{warps}",
+        advice + warps,
         Change({}, {"memory": 1 / more}),
         ESTIMATED if width else GUESSED,
         "Use a larger BLOCK for each program, or a higher num_stages in loops.",

@@ -21,7 +21,8 @@ def check(found: Measured) -> Detection | None:
     beside = f", beside tensor cores at {found.loads['tensor']:.0%}" if found.loads.get("tensor", 0) > 0.1 else ""
     return Detection(
         (f"The XU pipe is {xu:.0%} busy{beside}.", *stall_sentence(found, "mio_throttle", "short_scoreboard")),
-        f"Compute about {moved:.0%} of the exponentials, roots or conversions as FMA polynomials, or hoist and reuse them.",
+        f"Compute about {moved:.0%} of the exponentials, roots or conversions as FMA polynomials, or hoist and "
+        "reuse them.",
         Change(
             {"xu": 1 - moved, "issue": 1 + moved * share * EXTRA_INSTRUCTIONS},
             scaled(1 - moved, "short", "fixed"),

@@ -1,6 +1,6 @@
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
-from ncudiag.rules.changes import fewer_instructions, loaded, merged, remaining, scaled, shared_part_of_l1
+from ncudiag.rules.changes import fewer_instructions, loaded, merged, remaining, scaled, shared_part
 from ncudiag.rules.rule import GUESSED, Detection, Rule
 from ncudiag.rules.source import by_opcode
 
@@ -13,11 +13,16 @@ REUSED_ALREADY = 3.0
 
 
 def check(found: Measured) -> Detection | None:
-    q, part = found.q, shared_part_of_l1(found)
+    q, part = found.q, shared_part(found)
     if found.work.asynchronous or part < MOSTLY_SHARED or found.load("l1", "lsu") < BUSY or not q["busy_shared"]:
         return None
     per_wavefront = found.loads.get("fma", 0.0) * (found.chip.schedulers if found.chip else 4) / q["busy_shared"]
-    if per_wavefront >= REUSED_ALREADY or q.get("shared_loads") == 0 == q.get("shared_matrix_loads", 0.0):
+    conflicts = (
+        q["shared_wavefronts"] / q["shared_wavefronts_ideal"]
+        if q.get("shared_wavefronts_ideal") and "shared_wavefronts" in q
+        else 1
+    )
+    if per_wavefront * conflicts >= REUSED_ALREADY or q.get("shared_loads") == 0 == q.get("shared_matrix_loads", 0.0):
         return None
     accesses = q.get("shared_loads", 0.0) / q["instructions"] if "instructions" in q else 0.0
     # A larger tile for each thread is a larger one for the block, which also fetches less.

@@ -1,9 +1,12 @@
+from math import ceil
+
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import DELAYS, Change
 from ncudiag.rules.changes import scaled
 from ncudiag.rules.rule import ESTIMATED, GUESSED, Detection, Rule
 
 NEARLY_ALL = 0.9
+MOSTLY_IDLE = 0.5
 # Four for each scheduler cover arithmetic latency.
 ENOUGH_WARPS = 16
 
@@ -18,7 +21,7 @@ def check(found: Measured) -> Detection | None:
     more_warps = 1.0 if found.work.asynchronous else min(shape.blocks_per_sm, max(1, ENOUGH_WARPS / shape.block_warps))
     return Detection(
         (f"{shape.blocks} block{'s' * (shape.blocks > 1)} cannot fill {shape.sms} SMs.",),
-        f"Split the work into at least {shape.sms} blocks, better {shape.slots}: smaller tiles, a split reduction, or "
+        f"Split the work into at least {shape.sms * ceil(more_warps)} blocks: smaller tiles, a split reduction, or "
         "several inputs in one launch.",
         Change({}, scaled(1 / more_warps, *DELAYS), spread=1.0),
         ESTIMATED,
@@ -27,12 +30,12 @@ def check(found: Measured) -> Detection | None:
 
 
 def _without_shape(found: Measured) -> Detection | None:
-    chip, warps = found.chip, found.q.get("warps_launched")
-    # With fewer than two warps an SM, some SMs have no block whatever the block size.
-    if not (chip and chip.sms and warps) or found.work.spread > NEARLY_ALL or warps > chip.max_warps * chip.sms / 4:
+    """nvprof gives no grid, but few warps on mostly idle SMs leave little doubt."""
+    chip, warps = found.chip, found.q.get("warps_launched", 0.0)
+    if not (chip and chip.sms) or found.work.spread > MOSTLY_IDLE or warps > ENOUGH_WARPS * chip.sms:
         return None
     return Detection(
-        (f"{warps:,.0f} warps keep the {chip.sms} SMs active for {found.work.spread:.0%} of the time.",),
+        (f"The {chip.sms} SMs have work for only {found.work.spread:.0%} of the time.",),
         f"Split the work into at least {chip.sms} blocks.",
         Change(spread=1.0),
         GUESSED,
@@ -43,7 +46,7 @@ RULE = Rule(
     "small-grid",
     "Too few blocks",
     check,
-    needs=(("grid_size", "block_size"), ("warps_launched", "active_share")),
+    needs=(("grid_size", "block_size"), ("active_share",)),
     uses=("sms", "active_cycles", "cycles"),
     explains=("memory-latency", "dependency-latency", "load-imbalance", "barrier", "divergence", "instruction-fetch"),
     what="The grid has fewer blocks than the chip has SMs.",

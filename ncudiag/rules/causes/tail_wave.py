@@ -1,6 +1,6 @@
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import DELAYS, Change
-from ncudiag.rules.changes import scaled
+from ncudiag.rules.changes import has_slack, scaled
 from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
 
 NEARLY_FULL = 0.97
@@ -42,6 +42,7 @@ RULE = Rule(
     check,
     needs=(("grid_size", "block_size"),),
     uses=("registers", "active_cycles", "cycles"),
+    only_if=has_slack,
     explains=("load-imbalance",),
     what="The last wave of blocks fills only part of the chip.",
     why="Blocks run in waves of as many as fit at once, and a nearly empty wave takes almost as long as a full one. "

@@ -66,9 +66,11 @@ def _on_fma_pipe(found: Measured) -> Detection | None:
         return None
     return Detection(
         (
-            f"It looks like a matrix product on the FMA pipe: {share:.0%} FFMA, fed from shared memory, tensor cores idle.",
+            f"It looks like a matrix product on the FMA pipe: {share:.0%} FFMA, fed from shared memory, tensor "
+            "cores idle.",
         ),
-        f"If it is one and {kind.upper()} inputs are precise enough, use the tensor cores (cuBLAS with TF32 allowed, wmma).",
+        f"If it is one and {kind.upper()} inputs are precise enough, use the tensor cores (cuBLAS with TF32 "
+        "allowed, wmma).",
         Change(
             scaled(1 / quicker, "issue", "fma", "imad") | scaled(1 / min(quicker, 3), "l1", "lsu"),
             scaled(1 / quicker, *DELAYS),

@@ -3,12 +3,24 @@ from ncudiag.metrics.quantities import Quantities
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
 from ncudiag.model.work import Change
-from ncudiag.rules.changes import loaded, remaining, scaled, shared_part_of_l1
+from ncudiag.rules.changes import loaded, remaining, scaled, shared_part
 from ncudiag.rules.rule import COUNTED, ESTIMATED, GUESSED, Detection, Rule
 from ncudiag.rules.source import by_excess
 
 # A coalesced access that merely starts off a sector boundary touches 5 sectors for 4.
 LEAST_EXCESS = 1.3
+NEARLY_ALL = 0.8
+FEEDS_TENSOR_CORES = 0.2
+# Lanes 16 bytes apart that each load one element of 4 bytes or less.
+ELEMENT_WISE = 0.25
+ADVICE = (
+    "Make neighbouring lanes touch neighbouring addresses: swap the index order, split structs into arrays, align "
+    "the rows, or transpose through shared memory."
+)
+ALIGN = (
+    "Tiles load element by element when rows are not aligned to 16 bytes: pad each dimension to a multiple of 8 "
+    "elements, and load along the contiguous one."
+)
 SECTORS_PER_LINE = 4
 # The widest access, 16 bytes a lane, needs this many.
 MOST_SECTORS_NEEDED = 16
@@ -21,30 +33,35 @@ def check(found: Measured) -> Detection | None:
     if not needed or asked < LEAST_EXCESS * needed:
         return None
     share = needed / asked
-    in_l1 = 1 - shared_part_of_l1(found) if "busy_shared" in q else 1.0
+    in_l1 = 1 - shared_part(found, unknown=0.0)
     lines = share
     if q.get("global_tag_requests") and "load_requests" in q:
         # The L1 spends a cycle on each line that an access touches.
         accesses = q["load_requests"] + q.get("store_requests", 0.0)
         lines = min(1.0, max(accesses, needed / SECTORS_PER_LINE) / q["global_tag_requests"])
+        if q.get("bulk_loads") and found.loads.get("l1") and "sms" in q and "cycles" in q:
+            in_l1 = min(in_l1, q["global_tag_requests"] / (found.loads["l1"] * q["sms"] * q["cycles"]))
     l1 = remaining(in_l1 * (1 - lines), 1.0)
-    l2, dram = _behind_l1(q, loads_needed, stores_needed, share)
-    kinds = (
-        "stores"
-        if loads - loads_needed < (asked - needed) / 5
-        else "loads"
-        if stores - stores_needed < (asked - needed) / 5
-        else "accesses"
-    )
-    counted = "load_sectors" in q or "load_sector_use" in q
+    # Bulk copies and textures pass the L2 too, and stay as they are.
+    other_reads = max(0.0, q.get("l2_read_sectors", 0.0) - loads)
+    other_writes = max(0.0, q.get("l2_write_sectors", 0.0) - stores) if stores else 0.0
+    l2, dram = _behind_l1(q, loads_needed + other_reads, stores_needed + other_writes, share)
+    kinds, excess = "accesses", asked / needed
+    if "load_sectors" in q or "load_sector_use" in q:
+        for name, touched, enough in (("loads", loads, loads_needed), ("stores", stores, stores_needed)):
+            if enough and touched - enough >= NEARLY_ALL * (asked - needed):
+                kinds, excess = name, touched / enough
+    delay, advice = {"short": l1}, ADVICE
+    if found.load("tensor") >= FEEDS_TENSOR_CORES and share <= ELEMENT_WISE:
+        # Tiles are copied 16 bytes a lane once they are aligned, which takes that many fewer round trips.
+        delay["memory"], advice = share, ALIGN
     return Detection(
         (
-            f"Global {kinds if counted else 'accesses'} touch {asked / needed:.1f} times the sectors that their bytes need.",
+            f"Global {kinds} touch {excess:.1f} times the sectors that their bytes need.",
             *stall_sentence(found, "long_scoreboard", "lg_throttle"),
         ),
-        "Make neighbouring lanes touch neighbouring addresses: swap the index order, split structs into arrays, "
-        "align the rows, or transpose through shared memory.",
-        Change({"l1": l1, "dram": dram} | scaled(l2, "l2", "crossbar"), {"short": l1}),
+        advice,
+        Change({"l1": l1, "dram": dram} | scaled(l2, "l2", "crossbar"), delay),
         doubt if "l2_read_sectors" in q else GUESSED,
         "Give the block's last axis stride 1, and let the compiler know it (tl.max_contiguous, tl.multiple_of).",
     )

@@ -1,0 +1,144 @@
+import pytest
+
+import ncudiag
+from ncudiag.metrics.catalogue import CATALOGUE
+from ncudiag.rules.causes import RULES
+from ncudiag.rules.coverage import collected_as
+
+# Cause -> a real launch that has it, and one that does not.
+EXAMPLES = {
+    "uncoalesced-access": ("chunk-per-thread-32", None),
+    "dram-locality": ("random-sectors", None),
+    "bank-conflicts": ("transpose-unpadded", None),
+    "shared-bandwidth": ("sgemm-no-register-tile", None),
+    "local-memory": ("register-cap", None),
+    "atomic-contention": ("atomic-sum-64", None),
+    "constant-serialization": ("constant-by-lane", None),
+    "memory-latency": ("byte-copy", None),
+    "low-occupancy": ("unused-shared-100", None),
+    "dependency-latency": ("one-chain-128", None),
+    "fp64": ("double-literal-16", None),
+    "sfu": ("exponentials", None),
+    "integer": ("runtime-divisor", "exponentials"),
+    "divergence": ("branch-by-lane-4", None),
+    "barrier": ("few-warps-work-1", None),
+    "instruction-fetch": ("long-loop-body", None),
+    "small-grid": ("few-blocks-11", None),
+    "tail-wave": ("one-block-over-1", None),
+    "cluster-limit": ("cluster-of-four-128", None),
+    "load-imbalance": ("heavy-blocks", None),
+}
+
+
+def causes(diagnosis):
+    return [finding.cause for finding in diagnosis.findings]
+
+
+def test_every_rule_has_an_example():
+    assert set(RULES) == {*EXAMPLES, "tensor-underuse", "launch-overhead"}
+
+
+@pytest.mark.parametrize("cause", EXAMPLES)
+def test_one_root_cause_is_one_finding(case, cause):
+    name, silent = EXAMPLES[cause]
+    assert causes(case(name)) == [cause]
+    assert cause not in causes(case(silent or name, "after"))
+
+
+def test_a_tiny_kernel_is_not_also_a_small_grid(case):
+    assert causes(case("tiny", "limit", "h200/planted")) == ["launch-overhead"]
+
+
+@pytest.mark.parametrize("rule", RULES.values(), ids=RULES)
+def test_a_rule_declares_what_can_be_collected(rule):
+    assert {collected_as(name) for name in (*rule.needs[0], *rule.uses)} <= CATALOGUE.keys()
+    assert set(rule.explains) <= RULES.keys()
+
+
+def test_a_harmless_defect_is_listed_as_not_worth_fixing(case):
+    diagnosis = case("double-literal-stream")
+    assert diagnosis.stop
+    assert "fp64" in [finding.cause for finding in diagnosis.not_worth_fixing]
+
+
+@pytest.mark.parametrize("name", ["gemm-bf16", "gemm-fp64"])
+def test_library_gemms_are_told_to_stop(operator, name):
+    assert (operator(name).limiter, operator(name).stop, causes(operator(name))) == ("tensor", True, [])
+
+
+def test_a_waiting_producer_is_no_fault(operator):
+    barrier = next(stall for stall in operator("gemm-bf16").stalls if stall.reason == "barrier")
+    assert barrier.share > 0.3
+    assert barrier.unit == "tensor"
+    assert "no fault" in barrier.waits_for
+
+
+def test_the_unaligned_gemm_is_traced_to_its_alignment(operator):
+    diagnosis = operator("gemm-bf16-unaligned")
+    assert set(causes(diagnosis)) == {"tensor-underuse", "uncoalesced-access"}
+    assert all("aligned to 16 bytes" in finding.advice for finding in diagnosis.findings)
+    assert diagnosis.joint_fix.speedup.expected > diagnosis.findings[0].speedup.expected
+
+
+def test_the_transposing_copy_is_uncoalesced(operator):
+    assert causes(operator("transpose-copy")) == ["uncoalesced-access"]
+
+
+def test_an_fp32_gemm_could_use_tensor_cores_but_an_fma_loop_cannot(operator, case):
+    assert causes(operator("gemm-fp32")) == ["tensor-underuse"]
+    assert case("fma-peak", "limit").stop
+
+
+def test_hashing_is_not_index_arithmetic(case):
+    diagnosis = case("stretch-keys-batch", "limit", "h100/holdout")
+    assert (diagnosis.limiter, diagnosis.stop) == ("integer", True)
+
+
+def test_true_doubles_gain_no_more_than_the_rate_ratio(case):
+    assert 1.5 < case("lorenz-ensemble", "limit", "h100/holdout").findings[0].speedup.expected < 2.2
+
+
+def test_ties_are_admitted(case):
+    first, second = case("heat-3d-second", capture="h100/realistic").findings
+    assert (first.tied_with, second.tied_with) == ((second.cause,), (first.cause,))
+
+
+def test_advice_names_the_numbers_that_help(case):
+    assert "132 blocks" in case("one-block-over-1").findings[0].advice
+    assert "clusters of 2" in case("cluster-of-four-128").findings[0].advice
+    assert "76,800 bytes" in case("unused-shared-100").findings[0].advice
+    assert "cap of 32 registers" in case("register-cap").findings[0].advice
+
+
+def test_the_same_stall_maps_to_the_unit_that_is_busy(case):
+    units = [case(name).stalls[0] for name in ("transpose-unpadded", "double-literal-16", "constant-by-lane")]
+    assert [(stall.reason, stall.unit) for stall in units] == [("mio_throttle", unit) for unit in ("l1", "xu", "adu")]
+
+
+def test_a_stray_double_on_a_geforce_stalls_on_the_texture_queue():
+    pct = ".avg.pct_of_peak_sustained_elapsed"
+    stall = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio".format
+    metrics = {
+        "gpu__time_duration.sum": 600e3,
+        "gpc__cycles_elapsed.avg.per_second": 2.5e9,
+        f"sm__pipe_fp64_cycles_active{pct}": 88,
+        f"sm__issue_active{pct}": 3,
+        f"sm__inst_executed_pipe_xu{pct}": 0,
+        f"sm__inst_executed_pipe_tex{pct}": 0,
+        f"l1tex__throughput{pct}": 4,
+        f"gpu__dram_throughput{pct}": 22,
+        "smsp__average_warp_latency_per_inst_issued.ratio": 280,
+        **{stall("tex_throttle"): 207, stall("short_scoreboard"): 64, stall("selected"): 1},
+    }
+    (diagnosis,) = ncudiag.diagnose(ncudiag.Run("geforce", [ncudiag.Launch(0, "k", metrics)]), chip="rtx5070")
+    assert (diagnosis.limiter, causes(diagnosis)) == ("fp64", ["fp64"])
+    assert [stall.unit for stall in diagnosis.stalls] == ["fp64", "fp64"]
+    assert diagnosis.findings[0].next_limiter == "dram-bandwidth"
+    assert 3 < diagnosis.findings[0].speedup.expected < 1 / 0.22
+
+
+def test_a_debug_build_is_recognised(case, edited):
+    launch = case("one-chain-128").launch
+    wait = "smsp__average_warps_issue_stalled_wait_per_issue_active.ratio"
+    assert not any("-G" in note for note in case("one-chain-128").warnings)
+    assert "-G" in ncudiag.diagnose(edited(launch, changes={wait: 16}))[0].warnings[0]
