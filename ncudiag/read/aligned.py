@@ -7,6 +7,8 @@ from itertools import pairwise
 from ncudiag.read.page import Page
 
 Spans = list[tuple[int, int]]
+WRAPPED = 1 << 16
+"""What a cell may grow to over further lines. The rest of an instance list is of no use."""
 _DASHES = re.compile("-+")
 
 
@@ -23,19 +25,25 @@ def cut(line: str, spans: Spans) -> list[str] | None:
     return [line[start:end].strip(" ") for start, end in spans]
 
 
-def ruled_lines(page: Page) -> Iterator[tuple[str, list[str] | None]]:
-    """Each line with its cells, unstripped, under the ruler above it. A ruler has none, other text None."""
+def ruled_rows(page: Page) -> Iterator[list[str] | str]:
+    """Each row's cells, with the lines that they wrap onto. Any other line comes as it is."""
     spans: Spans = []
+    row: list[str] = []
     for line in page.lines:
-        if found := ruler(line):
-            spans = found
-            yield line, []
-        elif spans and line.strip() and cut(line, spans) and len(line) >= spans[-1][0]:
-            if page.unterminated and len(line) < spans[-1][1]:
-                page.cut_off()
-                return
-            yield line, [line[start:end] for start, end in spans]
-        else:
-            if page.unterminated and spans and line.strip():
-                page.cut_off()
-            yield line, None
+        dashes = ruler(line)
+        in_table = bool(spans and not dashes and line.strip() and len(line) >= spans[-1][0] and cut(line, spans))
+        if page.unterminated and spans and line.strip() and not dashes and len(line) < spans[-1][1]:
+            page.cut_off()
+            return
+        cells = [line[start:end] for start, end in spans] if in_table else []
+        if cells and row and not cells[0].strip():
+            if max(map(len, row)) < WRAPPED:
+                row = [start + more for start, more in zip(row, cells, strict=True)]
+            continue
+        if row:
+            yield [cell.strip() for cell in row]
+        row, spans = cells, dashes or spans
+        if not (cells or dashes):
+            yield line
+    if row:
+        yield [cell.strip() for cell in row]

@@ -41,7 +41,7 @@ def group_captures(paths: Sequence[PathName]) -> list[list[Path | str]]:
             groups[STDIN] = [STDIN]
             continue
         path = Path(given)
-        for file in (exports_in(path) if _is_folder(path) else []) or [path]:
+        for file in (exports_in(path) if fspath(given) and _is_folder(path) else []) or [path]:
             if file.absolute() not in seen:
                 seen.add(file.absolute())
                 groups.setdefault((file.absolute().parent, _stem(file)), []).append(file)

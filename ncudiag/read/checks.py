@@ -38,8 +38,7 @@ class Roll:
             launch.id = self._next
         self._ids.add(launch.id)
         self._next = max(self._next, launch.id + 1)
-        if len(self._ids) > limits.LAUNCHES:
-            raise ExportError(f"{page.name} has over {limits.LAUNCHES:,} launches, the limit.")
+        page.check_limit(len(self._ids), limits.LAUNCHES, "launches")
         complete(launch)
         if not self.has_counters:
             self.has_counters = any(map(roles.is_counter, launch.metrics))
@@ -75,7 +74,8 @@ def require_values(page: Page, rolls: list[Roll], size: int) -> None:
 
 
 def warnings_of(page: Page) -> list[str]:
-    found = [f"{page.name}: the profiler said: {error}" for error in page.errors] + list(page.warnings.values())
+    found = [f"{page.name}: the profiler said: {error}" for error in page.errors]
+    found += [text for _, text in sorted(page.warnings.items())]
     if page.unitless and any("byte" in name or name in roles.DURATIONS for name in page.units if not page.units[name]):
         found.append(f"{page.name} states no units. Its values were taken to be in base units (ns, bytes, Hz).")
     return found

@@ -6,13 +6,14 @@ from dataclasses import replace
 
 from ncudiag.launch import Launch, RuleResult
 from ncudiag.metrics import roles
-from ncudiag.read.aligned import Spans, cut, ruler
+from ncudiag.read import limits
+from ncudiag.read.aligned import WRAPPED, Spans, cut, ruler
 from ncudiag.read.identity import NO_ID, capability, dimensions
 from ncudiag.read.labelled import Labels
 from ncudiag.read.page import Page
 from ncudiag.read.table import Header, find_header
 
-_PROCESS = re.compile(r"\[\d+\] (.*)@\S+")
+_PROCESS = re.compile(r"\[\d+\] (.{0,255})@\S{1,255}")
 # The end of a launch's line, read from the right: kernel names hold commas and brackets of their own.
 _FACT = re.compile(r"(Context|Stream|Device|CC|Invocations|Green Context) ([\d.]{1,9})|\d{4}-\w{3}-\d\d [\d:]{8}")
 _SHAPE = re.compile(r" (\([\d, ]+\))x(\([\d, ]+\))$")
@@ -65,7 +66,7 @@ class _Console:
     def _launch(self, text: str) -> Launch | None:
         facts: dict[str, str] = {}
         name, _, last = text.rpartition(", ")
-        while name and (found := _FACT.fullmatch(last)):
+        while name and (found := _FACT.fullmatch(last)) and (found[1] or "Time") not in facts:
             facts[found[1] or "Time"] = found[2] or ""
             text = name
             name, _, last = text.rpartition(", ")
@@ -137,7 +138,8 @@ class _Console:
                 self.page.stray(line)
             elif (cells := _cells(line, spans))[0]:
                 rows.append(cells)
-            elif rows:
+                self.page.check_limit(len(rows), limits.COLUMNS, "different metrics")
+            elif rows and len(rows[-1][-1]) < WRAPPED:
                 rows[-1][-1] += " " + cells[-1]
         for label, *rest in rows if wanted else ():
             slot = self.labels.slot(self.section, self.table, label, rest[0])

@@ -44,8 +44,9 @@ class _Details:
         self.identity = Identity(table.keys)
         # A script's index differs from row to row of one launch.
         telling = [column for column in self.identity.columns if not is_index(table.keys[column])]
-        self.launch_of = itemgetter(*telling)
         self.numbered = "id" in table.keys
+        numbers = [column for column in telling if table.keys[column] in ("id", "processid", "kernelname")]
+        self.launch_of = itemgetter(*(numbers if self.numbered else telling))
         self.first_label = min(index for index in labels if index >= 0)
         self.has_shortcut = header.quoted and max(telling) < self.first_label and max(labels) < value and self.numbered
         self.padding = [""] * self.first_label
@@ -53,7 +54,7 @@ class _Details:
         self.open: list[_Entry] = []
         self.latest: dict[object, _Entry] = {}
         self.closed: list[Launch] = []
-        self.streamed: set[int] = set()
+        self.streamed: dict[int, tuple[str, ...]] = {}
 
     def launches(self) -> Iterator[Launch]:
         """All rows of a launch start alike and repeat the labels of the launch before, so few need splitting."""
@@ -112,28 +113,30 @@ class _Details:
             launch.rule_results += (RuleResult(rule, section, kind, text, speedup_type or None, gain),)
 
     def _add(self, cells: list[str]) -> tuple[Launch, dict[str, float], Slot | None]:
+        """The row's launch, and its slot if rows like it may take the shortcut."""
         cells.append("")
         key, label = self.launch_of(cells), self.label_of(cells)
         entry = self.latest.get(key)
-        # Without IDs, only the return of its first label shows that the same kernel was launched again.
-        if entry is None or (not self.numbered and entry.first_label == label[:-1]):
-            entry = self._open(key, _Entry(self.identity.launch(cells), {}, label[:-1]))
-        launch, metrics, _ = entry
         slot = self.labels.slot(*label) if label[2].strip() else None
+        if entry is None or (slot and entry.first_label == label[:-1] and self._starts_again(entry, slot)):
+            entry = self._open(key, _Entry(self.identity.launch(cells), {}, label[:-1]))
+        launch, metrics, first_label = entry
         if slot:
             self.labels.put(launch, metrics, slot, cells[self.value])
         self._add_rule(launch, cells)
-        return launch, metrics, slot
+        return launch, metrics, None if first_label == label[:-1] else slot
+
+    def _starts_again(self, entry: _Entry, slot: Slot) -> bool:
+        """Whether the return of a launch's first label is another launch: one without an ID, or of a joined export."""
+        return not self.numbered or (len(entry.metrics) > 1 and "/" not in slot.name)
 
     def _open(self, key: object, entry: _Entry) -> _Entry:
         name = self.page.name
         if self.page.streaming and self.numbered:
             self._close()
-            if hash(key) in self.streamed:
+            if self.streamed.setdefault(hash(key), entry.first_label) != entry.first_label:
                 raise ExportError(f"{name}: the rows of launch {entry.launch.id} lie apart. Sort the table by ID.")
-            self.streamed.add(hash(key))
-        elif len(self.open) >= limits.LAUNCHES:
-            raise ExportError(f"{name} has over {limits.LAUNCHES:,} launches, the limit.")
+        self.page.check_limit(len(self.open) + 1, limits.LAUNCHES, "launches")
         self.open.append(entry)
         self.latest[key] = entry
         return entry

@@ -38,11 +38,16 @@ class Contents:
 
 
 def read_file(source: Input, decimal: str | None) -> Contents:
-    numbers = Numbers(decimal)
     if source.is_report():
         from ncudiag.read.ncu import read_report
 
         return read_report(source)
+    return read_text(source, decimal)
+
+
+def read_text(source: Input, decimal: str | None) -> Contents:
+    """A file whose numbers turn out to have decimal commas is read a second time."""
+    numbers = Numbers(decimal)
     page = Page(source, numbers)
     try:
         contents = _one_pass(page, source.size)

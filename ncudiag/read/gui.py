@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 
-from ncudiag.errors import ExportError
 from ncudiag.launch import Launch
 from ncudiag.read import limits
 from ncudiag.read.page import Page
@@ -30,8 +29,7 @@ def read(page: Page, header: Header) -> Iterator[Launch]:
             page.damaged(f"has {len(cells):,} fields where the header has {table.width:,}")
         else:
             rows.append(cells[: table.needed])
-        if len(rows) > limits.COLUMNS:
-            raise ExportError(f"{page.name} has over {limits.COLUMNS:,} different metrics, the limit.")
+        page.check_limit(len(rows), limits.COLUMNS, "different metrics")
     labels, *launches = ([cell.strip() for cell in column] for column in list(zip(*rows, strict=True))[first:])
     if set(KERNEL_COLUMNS).isdisjoint(map(key, labels)):
         return iter(())

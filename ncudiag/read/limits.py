@@ -2,11 +2,12 @@
 
 MIB = 1 << 20
 
-BYTES = 8192 * MIB  # after decompression; 50,000 launches of --set full are 800 MB
+BYTES = 4096 * MIB  # after decompression; 50,000 launches of --set full are 730 MB
 LINE = 32 * MIB  # a raw row with every instance listed is about 1 MB
 FIELD = 8 * MIB
 COLUMNS = 20_000  # --set full gives about 2,500
 LAUNCHES = 1_000_000
-VALUES = 250_000_000  # held in memory at once, at 8 bytes each
+INSTRUCTIONS = 2_000_000  # rows of a source page
+VALUES = 150_000_000  # held in memory at once, at 8 bytes each
 STRAY_LINES = 1_000_000  # a program's own output, around and between the tables
 STRAY_CHARACTERS = 128 * MIB

@@ -42,13 +42,22 @@ def merged(contents: Contents) -> list[Launch]:
     for part in listings:
         if part is not first:
             _add_listings(first, part, contents.warnings)
-    for launch in first.launches if contents.attributes else ():
-        if device := contents.attributes.get(int(launch.metrics.get(roles.DEVICE_INDEX, 0))):
-            complete(device)
-            if _differ(launch.device, device.device) or _differ(launch.compute_capability, device.compute_capability):
-                raise ExportError(f"The session page is of another GPU ({device.device}) than {first.name}.")
-            _fill(launch, device, len(first.launches))
+    if contents.attributes:
+        _add_session(first, contents.attributes)
     return first.launches
+
+
+def _add_session(first: Part, devices: dict[int, Launch]) -> None:
+    for device in devices.values():
+        complete(device)
+    named = {device.device: device for device in devices.values() if device.device}
+    for launch in first.launches:
+        found = named.get(launch.device or "") or devices.get(int(launch.metrics.get(roles.DEVICE_INDEX, 0)))
+        if found is None:
+            continue
+        if _differ(launch.device, found.device) or _differ(launch.compute_capability, found.compute_capability):
+            raise ExportError(f"The session page is of another GPU ({found.device}) than {first.name}.")
+        _fill(launch, found, len(first.launches))
 
 
 def _apart(one: Part, other: Part, why: str) -> ExportError:

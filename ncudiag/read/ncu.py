@@ -6,12 +6,14 @@ import shlex
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from ncudiag.errors import ExportError, ProfilerError
-from ncudiag.read.files import Contents, read_file
+from ncudiag.read.files import Contents, read_text
 from ncudiag.read.inputs import Input
+from ncudiag.read.limits import MIB
 
 VARIABLE = "NCUDIAG_NCU"
 
@@ -38,6 +40,7 @@ _SOURCE_PAGES = {
 }
 # A launch's source page has a row for each instruction, often some thousands.
 _SOURCE_LAUNCHES = 200
+_SOURCE_BYTES = 64 * MIB
 _SAID = 600
 
 
@@ -90,18 +93,20 @@ class _Importer:
         with ThreadPoolExecutor(len(_PAGES) + len(_SOURCE_PAGES)) as pool:
             exports = {page: pool.submit(self._export, page, options) for page, options in _PAGES.items()}
             contents = self._read(exports.pop("raw").result())
-            if sum(len(part.launches) for part in contents.parts) <= _SOURCE_LAUNCHES:
+            too_large = sum(len(part.launches) for part in contents.parts) > _SOURCE_LAUNCHES
+            if not too_large:
                 exports |= {page: pool.submit(self._export, page, options) for page, options in _SOURCE_PAGES.items()}
-            else:
-                contents.warnings.append(
-                    f"{self.name} has over {_SOURCE_LAUNCHES} launches, so its source pages were not read. Export "
-                    "one kernel's with ncu's --kernel-name, --page source and --print-source cuda,sass."
-                )
-            for export in exports.values():
-                try:
-                    contents.extend(self._read(export.result()))
-                except ExportError:
-                    continue
+            for page, export in exports.items():
+                with suppress(ExportError):
+                    if page in _SOURCE_PAGES and export.result().stat().st_size > _SOURCE_BYTES:
+                        too_large = True
+                    else:
+                        contents.extend(self._read(export.result()))
+        if too_large:
+            contents.warnings.append(
+                f"{self.name} has too much source to read it all. For a kernel's lines, export its source page "
+                "(ncu --kernel-name NAME --page source --print-source cuda,sass) and add that with --source."
+            )
         contents.warnings = list(dict.fromkeys(contents.warnings))
         return contents
 
@@ -129,7 +134,4 @@ class _Importer:
 
     def _read(self, export: Path) -> Contents:
         with export.open("rb") as file:
-            page = Input(self.name, file)
-            if page.is_report():
-                raise ExportError(f"{self.ncu} printed no table for {self.name}.")
-            return read_file(page, None)
+            return read_text(Input(self.name, file), None)

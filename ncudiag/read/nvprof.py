@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from ncudiag.launch import Launch
 from ncudiag.metrics import roles
 from ncudiag.metrics.labels import metric_names
+from ncudiag.read import limits
 from ncudiag.read.detect import starts_table
 from ncudiag.read.identity import NO_ID, board_name, dimensions
 from ncudiag.read.page import Page
@@ -75,6 +76,7 @@ def _summary(page: Page, rows: Iterator[dict[str, str]]) -> Iterator[Launch]:
     kernels: dict[tuple[str, str], tuple[dict[str, str], dict[str, float]]] = {}
     for row in rows:
         _, metrics = kernels.setdefault((row.get("device", ""), row["kernel"]), (row, {}))
+        page.check_limit(len(kernels), limits.LAUNCHES, "launches")
         if name := row.get("metricname") or row.get("eventname"):
             _put(page, metrics, roles.usual_spelling(name), row["avg"])
     return (_launch(row, metrics) for row, metrics in kernels.values())

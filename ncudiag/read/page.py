@@ -110,13 +110,16 @@ class Page:
             "damaged", f"{self.name}: line {self.number:,} {why}. It was left out, as is any other like it."
         )
 
+    def check_limit(self, count: int, limit: int, what: str) -> None:
+        if count > limit:
+            raise ExportError(f"{self.name} has over {limit:,} {what}, the limit.")
+
     def declare(self, name: str, unit: Unit) -> None:
         if name in roles.DURATIONS and unit.base not in ("ns", ""):
             raise ExportError(f"{self.name}: the unit of {name} is '{unit.base}', which is no known unit of time.")
         if not self.units.get(name):
             self.units[name] = unit.base
-        if len(self.units) > limits.COLUMNS:
-            raise ExportError(f"{self.name} has over {limits.COLUMNS:,} different metrics, the limit.")
+        self.check_limit(len(self.units), limits.COLUMNS, "different metrics")
 
     def other_value(self, launch: Launch, name: str, text: str, exponent: int) -> float | None:
         """Read a cell that is no bare number. Words go to the launch's texts, instances to its opcodes."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from ncudiag.launch import Launch
 from ncudiag.metrics import roles
-from ncudiag.read.aligned import ruled_lines
+from ncudiag.read.aligned import ruled_rows
 from ncudiag.read.detect import starts_table
 from ncudiag.read.page import Page
 from ncudiag.read.table import SESSION, Header, Table, key, whole_number
@@ -39,7 +39,8 @@ def _add_attribute(page: Page, device: int, name: str, text: str) -> None:
     value = page.other_value(holder, name, text, 0)
     if value is not None:
         page.declare(name, Unit(""))
-        holder.metrics = {**holder.metrics, name: value}
+        if isinstance(holder.metrics, dict):
+            holder.metrics[name] = value
 
 
 def _add_command(page: Page, command: str) -> None:
@@ -67,20 +68,13 @@ def _delimited(page: Page, header: Header) -> Iterator[list[str]]:
 
 
 def _aligned(page: Page) -> Iterator[list[str]]:
-    row: list[str] = []
-    for line, cells in ruled_lines(page):
-        if cells and row and not cells[0].strip():
-            row = [start + more for start, more in zip(row, cells, strict=False)]
-            continue
-        if len(row) > 1:
-            yield [cell.strip() for cell in row]
-        row = cells or []
-        if cells is None:
-            if _is_another_page(page, line):
-                return
-            page.stray(line)
-    if len(row) > 1:
-        yield [cell.strip() for cell in row]
+    for row in ruled_rows(page):
+        if not isinstance(row, str):
+            yield [*row, ""]
+        elif _is_another_page(page, row):
+            return
+        else:
+            page.stray(row)
 
 
 def _is_another_page(page: Page, line: str) -> bool:

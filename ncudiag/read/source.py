@@ -7,7 +7,8 @@ from dataclasses import replace
 
 from ncudiag.launch import Instruction, Launch
 from ncudiag.metrics.source_columns import COUNTERS, STALL_LABELS, TOTALS, sampled_metric
-from ncudiag.read.aligned import ruled_lines
+from ncudiag.read import limits
+from ncudiag.read.aligned import ruled_rows
 from ncudiag.read.detect import starts_table
 from ncudiag.read.identity import NO_ID
 from ncudiag.read.page import Page
@@ -52,6 +53,7 @@ class _Source:
         self.current: _Function | None = None
         self.file: str | None = None
         self.line: tuple[int | None, str | None] = (None, None)
+        self.rows = 0
         self.keys: list[str] = []
         self.counters: list[tuple[int, str]] = []
         self.stalls: list[tuple[int, str]] = []
@@ -103,6 +105,8 @@ class _Source:
             assert self.current
             counters = {name: value for i, name in self.counters if (value := self._number(cells[i])) is not None}
             stalls = {name: value for i, name in self.stalls if (value := self._number(cells[i])) is not None}
+            self.rows += 1
+            self.page.check_limit(self.rows, limits.INSTRUCTIONS, "instructions")
             sass = cells[column + 1].strip()
             self.current.add(Instruction(int(address, 16), sass, self.file, *self.line, counters, stalls))
 
@@ -143,22 +147,13 @@ def _unescaped(line: str, keys: list[str]) -> list[str]:
 
 
 def _aligned(page: Page, source: _Source) -> None:
-    """A header wraps downwards; a long line of source wraps with its numbers beside the last part."""
-    row: list[str] = []
-    for line, cells in ruled_lines(page):
-        if cells and row and not cells[0].strip():
-            row = [start + more for start, more in zip(row, cells, strict=False)]
-            continue
-        if row:
-            source.take([cell.strip() for cell in row])
-        row = cells or []
-        if cells is None:
-            if title := _TITLE.match(line):
-                source.take([title[1], title[2]])
-            elif _is_another_page(page, line):
-                return
-    if row:
-        source.take([cell.strip() for cell in row])
+    for row in ruled_rows(page):
+        if not isinstance(row, str):
+            source.take(row)
+        elif title := _TITLE.match(row):
+            source.take([title[1], title[2]])
+        elif _is_another_page(page, row):
+            return
 
 
 def _is_another_page(page: Page, line: str) -> bool:

@@ -16,8 +16,11 @@ KERNEL_COLUMNS = ("kernelname", "demangledname", "functionname", "mangledname", 
 
 _DELIMITERS = ",;\t|"
 _NOT_IN_KEY = re.compile(r"\[[^][]*\]|[^a-z0-9]")
-_TELLING = re.compile(r"kernel|name|address|attribute|line.no|file.path|^\W{0,2}id\W", re.IGNORECASE)
+_TELLING = re.compile(r"kernel|name|address|attribute|line.no|file.path|__|^\W{0,2}id\W", re.IGNORECASE)
 _HEADER_START = 2000
+_LABEL = 300
+_METRIC = re.compile(r"[\w.:]*[^\W_]__\w[\w.]*(\s*[\[(].*)?")
+_ROLLED_UP = re.compile(r"\w+__\w+\.(sum|avg|min|max|pct|ratio)", re.IGNORECASE)
 _ID = re.compile(r"\s*(\d{1,3}(?:[., \u00a0\u202f]\d{3}){1,2}|\d{1,9})(?:[.,]0{1,2})?\s*", re.ASCII)
 _ROW_START = re.compile(r'"?\d+"?[,;\t|]|==')
 _LINES_IN_ROW = 200
@@ -71,6 +74,8 @@ def find_header(line: str, page: Page) -> Header | None:
         if (count := line.count(delimiter)) == 0:
             break
         if count >= limits.COLUMNS:
+            if not _form(split(line[:_HEADER_START], delimiter)[:-1] or [""]):
+                return None
             raise ExportError(f"{page.name}: line {page.number:,} has over {limits.COLUMNS:,} columns, the limit.")
         cells = [cell.strip() for cell in split(line, delimiter)]
         if len(cells) > 1 and (form := _form(cells)):
@@ -88,11 +93,13 @@ def _form(cells: list[str]) -> str | None:
         return NVPROF_TIMES
     if has(("device", "context", "stream", "kernel")) and not any("__" in cell for cell in cells):
         return NVPROF_METRICS
-    if not set(KERNEL_COLUMNS).isdisjoint(keys):
+    has_kernel = not set(KERNEL_COLUMNS).isdisjoint(keys)
+    if has_kernel or has(("id", "processid")) or has(("id", "metricunit")) or ("id" in keys and _rolled_up(cells)):
         if "metricname" in keys:
             return DETAILS
-        if keys[0] in ("kernelname", "functionname") and len(filled) == len(("label", "name")) and "__" not in keys[1]:
-            return RAW if keys[1] == "duration" else SOURCE
+        if keys[0] in ("kernelname", "functionname") and len(filled) == len(("label", "name")):
+            # Above a source page stands a kernel's name, which may hold a double underscore too.
+            return RAW if keys[1] == "duration" or _rolled_up(cells) else SOURCE
         if any(map(_names_a_metric, cells)) or has(("id", "processid")):
             return RAW
     if not filled:
@@ -106,8 +113,12 @@ def _form(cells: list[str]) -> str | None:
     return SESSION if filled[0] in ("launchattribute", "sessionattribute", "deviceattribute") else None
 
 
+def _rolled_up(cells: list[str]) -> bool:
+    return any(_ROLLED_UP.match(cell[:_LABEL]) for cell in cells)
+
+
 def _names_a_metric(cell: str) -> bool:
-    return key(cell) == "duration" or bool("__" in cell and re.match(r"[\w.:]*[^\W_]__\w[\w.]*(\s*[\[(].*)?$", cell))
+    return bool(_METRIC.fullmatch(cell[:_LABEL])) if "__" in cell else key(cell) == "duration"
 
 
 class Table:

@@ -16,6 +16,7 @@ from ncudiag.read.table import Header, Table, key
 from ncudiag.read.units import parse_unit
 
 _WITH_UNIT = re.compile(r"(.*?)\s?(?:\[([^][]*)\](?: \(.*\))?|\((%|[\w/]{1,16})\))")
+_LONGEST_LABEL = 500
 _NUMBERS_KEPT = 200_000
 _LAUNCHES_AS_DICTS = 256
 
@@ -58,7 +59,7 @@ class Columns:
             if position in taken or label.startswith(roles.INDEXES):
                 continue
             printed = units[position] if units else ""
-            if label.endswith(("]", ")")) and (found := _WITH_UNIT.fullmatch(label)):
+            if label.endswith(("]", ")")) and len(label) < _LONGEST_LABEL and (found := _WITH_UNIT.fullmatch(label)):
                 label, printed, stated = found[1], printed or found[2] or found[3] or "", True
             unit = parse_unit(printed)
             name = _metric_name(label, unit.base)
