@@ -1,0 +1,127 @@
+import os
+import re
+import shlex
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from ncudiag import profiling
+from ncudiag.cli import options
+from ncudiag.cli.main import BAD_INPUT, INTERRUPTED
+from ncudiag.cli.store import key_values, progress_bar
+from ncudiag.profiling.command import CLOCK_MODES
+from ncudiag.profiling.process import STAGE
+from ncudiag.render.diagnosis import diagnosis_page
+from ncudiag.render.text import plain
+from ncudiag.store.outcomes import Progress
+
+_CLEAR_LINE = "\r\x1b[K"
+
+
+class _BeforeAProgram(click.Command):
+    """What follows `--` is the program. What stands before it and is not ours is ncu's."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        divided = "--" in args
+        ctx.allow_interspersed_args = ctx.ignore_unknown_options = divided
+        end = args.index("--") if divided else len(args)
+        try:
+            rest = super().parse_args(ctx, _apart(args[:end]) if divided else args)
+        except click.NoSuchOption as error:
+            raise click.UsageError(f"{error.format_message()} To pass it to ncu, put -- before the program.") from None
+        words = list(ctx.params.pop("words", None) or ())
+        if divided and words and not words[0].startswith("-") and not ctx.resilient_parsing:
+            raise click.UsageError(f"'{plain(words[0])}' is no option. Put -- before the program.", ctx)
+        ctx.params["ncu_options"], ctx.params["command"] = (words, args[end + 1 :]) if divided else ([], words)
+        return rest
+
+
+def _apart(words: list[str]) -> list[str]:
+    """ncu's `-kfoo` as `-k foo`, or click would find its own -o in it."""
+    return [part for word in words for part in ([word[:2], word[2:]] if re.match(r"-[kcsp].", word) else [word])]
+
+
+@click.command(cls=_BeforeAProgram)
+@click.argument("words", nargs=-1, type=click.UNPROCESSED, metavar="[NCU OPTIONS] -- PROGRAM [ARGUMENTS]...")
+@options.kernel_option
+@click.option("--nvtx-range", multiple=True, metavar="NAME", help="Only launches inside this NVTX range.")
+@click.option("--skip", type=click.IntRange(0), default=0, metavar="N", help="Pass over N of those launches first.")
+@click.option("--count", type=click.IntRange(1), metavar="N", help="Profile no more than N launches.")
+@click.option(
+    "--clock-control",
+    type=click.Choice(CLOCK_MODES),
+    default="none",
+    show_default=True,
+    help="Have ncu lock the GPU's clocks while it profiles.",
+)
+@click.option("--name", help="The run's name. Default: the program's, with the time.")
+@click.option("--tag", "tags", multiple=True, metavar="KEY=VALUE", callback=key_values, help="Such as commit=4f2a91c.")
+@click.option("-o", "--output", metavar="FILE", type=click.Path(), help="Keep ncu's report, as FILE.ncu-rep.")
+@click.option("--replace", is_flag=True, help="Overwrite the stored run, and the report, of the same name.")
+@click.option("--print-command", is_flag=True, help="Only print the ncu command, to run it on another machine.")
+@click.option("--chip", metavar="NAME|FILE", help="The board: ask only for its metrics, and judge by its figures.")
+@options.db_option
+@options.format_option()
+def profile(
+    print_command: bool,
+    name: str | None,
+    tags: dict[str, str],
+    replace: bool,
+    db: Path | None,
+    output_format: str,
+    **collection: Any,
+) -> None:
+    """Profile a program with ncu, store the run, and diagnose it.
+
+    It collects only the metrics that a diagnosis reads. Other options before the -- go to ncu. The program's output
+    goes to standard error. Ctrl-C stops it, and keeps the launches so far.
+
+    \b
+    Example:
+      ncudiag profile --kernel softmax --count 3 -- python train.py
+      ncudiag profile --profile-from-start off --name before -- ./app
+    """
+    if print_command:
+        # As bytes, because a program's arguments need not be text.
+        click.echo(os.fsencode(shlex.join(profiling.profile_command(**collection))))
+        click.echo("Run that where the GPU is, copy its report here, and give it to `ncudiag ingest`.", err=True)
+        return
+    try:
+        with progress_bar() as bar:
+            progress = _counting_launches(bar) if bar else None
+            done = profiling.profile(**collection, name=name, tags=tags, replace=replace, db=db, progress=progress)
+    except KeyboardInterrupt as interrupt:
+        for line in str(interrupt).splitlines():
+            click.echo(plain(line), err=True)
+        raise
+    finally:
+        if sys.stderr.isatty():
+            click.echo(_CLEAR_LINE, nl=False, err=True)
+    options.warn(done.warnings)
+    launches = len(done.diagnoses)
+    kept = f" ncu's report is {done.report}." if done.report else ""
+    click.echo(plain(f"Stored {done.name}: {launches:,} launch{'es' * (launches != 1)}.{kept}"), err=True)
+    if output_format == "json":
+        options.echo_json(done.diagnoses.to_dict())
+    else:
+        options.echo_page(diagnosis_page(done.diagnoses.launches, done.name), output_format)
+    if done.interrupted or done.exit_status:
+        raise click.exceptions.Exit(INTERRUPTED if done.interrupted else BAD_INPUT)
+
+
+def _counting_launches(bar: Progress) -> Progress:
+    """A bar's constant redrawing would wipe out the program's output, so this line changes only with the count."""
+    shown = 0
+
+    def show(stage: str, done: int, total: int | None) -> None:
+        nonlocal shown
+        if stage != STAGE:
+            bar(stage, done, total)
+        elif done != shown:
+            shown = done
+            of = f" of {total:,}" if total else ""
+            click.echo(f"\x1b[KLaunches profiled: {done:,}{of}. Ctrl-C stops, and keeps them.\r", nl=False, err=True)
+
+    return show

@@ -1,0 +1,80 @@
+"""What ncu's messages mean, and what to do about them."""
+
+import re
+from collections.abc import Sequence
+
+from ncudiag.profiling.process import Outcome
+from ncudiag.read.ncu import VARIABLE
+from ncudiag.render.text import clip
+
+NO_NCU = (
+    "ncu, the command of Nsight Compute, was not found. It comes with the CUDA Toolkit: install it, or set "
+    f"${VARIABLE} to its path.\nIf the GPU is in another machine, --print-command gives the line to run there."
+)
+
+# By the words of ncu's message.
+_REMEDIES = {
+    "ERR_NVGPUCTRPERM": (
+        "The driver keeps the GPU's counters from this user. Either:\n"
+        "  - run the line from --print-command with sudo, then `ncudiag ingest` its report;\n"
+        "  - have an administrator put `options nvidia NVreg_RestrictProfilingToAdminUsers=0` in a .conf file under "
+        "/etc/modprobe.d, and reboot;\n"
+        "  - in Docker, start the container with --cap-add SYS_ADMIN;\n"
+        "  - on Windows and WSL, allow access under Developer in the NVIDIA Control Panel."
+    ),
+    "driver resource was unavailable": (
+        "Another tool holds the GPU's counters. Wait for other profilers to end, or have DCGM paused with "
+        "`dcgmi profile --pause`."
+    ),
+    "LaunchFailed": "The kernel failed under the profiler. Check it with compute-sanitizer, or add "
+    "--replay-mode application.",
+    "not supported on device": f"This ncu does not know the GPU. Point ${VARIABLE} at a release that does.",
+}
+_EXIT_NOTICE = "The application returned an error code"
+# Every profile has these, and the diagnosis says what they mean for it.
+_ROUTINE = re.compile(r"unmodified GPU clocks|uncontrolled GPU caches|No kernels were profiled|^Refer https")
+_MESSAGE = re.compile(r"==(ERROR|WARNING)== (.+)")
+_LISTED_KERNEL = re.compile(r"\d+\. (.+)")
+_MOST_MESSAGES, _MOST_KERNELS, _NAME_CELLS = 8, 20, 110
+
+
+def messages(outcome: Outcome, *kinds: str) -> list[str]:
+    """ncu's lines of these kinds (`ERROR`, `WARNING`), each once."""
+    found = (match[2] for line in outcome.log if (match := _MESSAGE.match(line)) and match[1] in kinds)
+    news = (text for text in found if _EXIT_NOTICE not in text and not _ROUTINE.search(text))
+    return list(dict.fromkeys(news))[:_MOST_MESSAGES]
+
+
+def remedy(outcome: Outcome) -> list[str]:
+    errors = " ".join(messages(outcome, "ERROR"))
+    return [text for words, text in _REMEDIES.items() if words in errors][:1]
+
+
+def why_nothing(outcome: Outcome, program: str, filters: Sequence[str]) -> str:
+    """The cause of a run that left no report."""
+    if errors := messages(outcome, "ERROR"):
+        return "\n".join(["Nothing was profiled. ncu said:", *(f"  {each}" for each in errors), *remedy(outcome)])
+    if outcome.status:
+        if any(_EXIT_NOTICE in line for line in outcome.log):
+            return (
+                f"{program} ended with status {outcome.status} before any kernel was profiled. Its output is above; "
+                "check that it runs without the profiler."
+            )
+        return f"ncu ended with status {outcome.status} and profiled nothing. Its message, if it gave one, is above."
+    return "\n".join([*_no_kernel(outcome.log, program, filters), *messages(outcome, "WARNING")])
+
+
+def _no_kernel(log: Sequence[str], program: str, filters: Sequence[str]) -> list[str]:
+    kernels = [match[1] for line in log if (match := _LISTED_KERNEL.fullmatch(line))]
+    if kernels:
+        more = [f"  and {len(kernels) - _MOST_KERNELS} more"] * (len(kernels) > _MOST_KERNELS)
+        listed = [f"  {clip(name, _NAME_CELLS)}" for name in kernels[:_MOST_KERNELS]]
+        return [f"No launch matched {' '.join(filters)}. Choose among the program's kernels:", *listed, *more]
+    if filters:
+        return [
+            f"No kernel was profiled with {' '.join(filters)}. Try with --count 20 alone, to see which kernels and "
+            "NVTX ranges the program has."
+        ]
+    return [
+        f"{program} launched no CUDA kernel. Check that it runs on the GPU, and that CUDA_VISIBLE_DEVICES hides none."
+    ]
