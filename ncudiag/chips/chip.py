@@ -67,6 +67,11 @@ class Chip:
     dram: Mapping[str, float] = field(default_factory=dict)
     """One channel: channel_bits, row_bytes, banks, fetch_bytes, activate_ns, precharge_ns, four_activate_ns."""
 
+    def __post_init__(self) -> None:
+        # A lower rated clock, from an export or a user's file, caps tensor work too.
+        if self.tensor_mhz and self.boost_mhz and self.tensor_mhz >= self.boost_mhz:
+            object.__setattr__(self, "tensor_mhz", None)
+
     def dram_bytes_per_second(self, memory_mhz: float | None = None) -> float | None:
         """The peak: two transfers a clock over the whole bus."""
         mhz = memory_mhz or self.memory_mhz

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping
 from functools import cache
 from os import PathLike, fspath
+from os.path import exists
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -122,7 +123,16 @@ def architecture(capability: Capability, geforce: bool = False) -> dict[str, Any
         return _overlaid(full_rate, {"tensor_flops": full_rate.get("geforce_tensor_flops", {})})
     document = _shipped("architectures/{}.{}".format(*nearest_capability(capability)))
     parent = parse_capability(document.get("extends"))
-    return _overlaid(architecture(parent), document) if parent else document
+    return _overlaid(_carried_over(architecture(parent)), document) if parent else document
+
+
+def _carried_over(entry: Any) -> Any:
+    """What was measured on an older architecture is only inferred for a newer one."""
+    if not isinstance(entry, dict):
+        return entry
+    if entry.get("certainty") == "measured":
+        return {**entry, "certainty": "inferred"}
+    return entry if "value" in entry else {key: _carried_over(value) for key, value in entry.items()}
 
 
 @cache
@@ -152,6 +162,8 @@ def build(document: Mapping[str, Any]) -> Chip:
     values |= {key: _value(document[key]) for key in (*_COUNTS, *_AMOUNTS) if key in document}
     values |= {key: int(values[key]) for key in _COUNTS if values.get(key)}
     values |= {table: {key: _value(entry) for key, entry in document.get(table, {}).items()} for table in _TABLES}
+    rates = values["tensor_flops"]
+    values["tensor_flops"] = {kind: rates[kind] for kind in _TENSOR_TYPES if kind in rates}
     values["cluster_sms"] = {int(size): int(sms) for size, sms in values["cluster_sms"].items()}
     values["compute_capability"] = parse_capability(document["compute_capability"])
     return Chip(name=document["name"], title=document["title"], architecture=document["architecture"], **values)
@@ -190,8 +202,6 @@ def _on_architecture(document: Mapping[str, Any], where: str) -> dict[str, Any]:
 
 
 def _own_file(name_or_path: str | PathLike[str]) -> dict[str, Any]:
-    from os.path import exists
-
     path = Path(name_or_path)
     if not fspath(name_or_path) or not exists(path):  # noqa: PTH110 - Path.exists raises on an overlong name
         names = ", ".join(_board_names())

@@ -70,7 +70,8 @@ def occupancy(
     barriers: float | None = None,
 ) -> Occupancy:
     """`shared_bytes` leaves out the driver's share. `shared_config` is the SM's carve-out, by default the largest."""
-    room = _room(chip, int(shared_config or chip.shared_bytes))
+    # Carve-outs are whole KiB; ncu's default units round 16,384 bytes to 16.38 Kbyte.
+    room = _room(chip, round((shared_config or 0) / 1024) * 1024 or chip.shared_bytes)
     return _occupancy(room, int(block_size), int(registers), round(shared_bytes), int(barriers or 0))
 
 

@@ -40,19 +40,32 @@ def clock_state(q: Mapping[str, float], chip: Chip | None, capture: Capture) -> 
     # FP64 matrix work keeps the same pipe busy at a fraction of the power: a 91% busy DGEMM held the rated clock.
     hungry = tensor_load - q.get("busy_tensor_fp64", 0.0) >= POWER_HUNGRY_TENSOR_LOAD
     mode, witness = _stated_mode(capture)
-    if mode == "base":
+    # With no pipe metrics, a busy SM on a board known to slow down for tensor work may be doing just that.
+    suspect = (
+        "busy_tensor" not in q and bool(chip and chip.tensor_mhz) and q.get("busy_sm", 1) >= POWER_HUNGRY_TENSOR_LOAD
+    )
+    if mode == "base" or (not mode and witness and not (sm and rated) and _default_mode(capture.version) == "base"):
         state, reason = "base", f"Locked at base: {witness}."
     elif sm is None:
         state, reason = "unknown", "The export does not give the SM clock" + (f"; {witness}." if mode else ".")
     elif rated is None:
         state, reason = "unknown", f"It ran at {sm:.0f} MHz, but the board's rated clock is not known."
     else:
-        # What shortens the SM's count shortens the memory's too, so a memory clock that reads true vouches for both.
-        slack = 1 + UNCOUNTED_NS / q["duration_ns"] if "duration_ns" in q else 1.0
-        if memory and rated_memory:
-            slack = max(1.0, min(slack, rated_memory / memory))
-        state, reason = _judge(sm, sm * slack, rated, chip, tensor_load, hungry, mode, witness, capture.version)
+        at_most = sm * _shortfall(q, memory, rated_memory)
+        state, reason = _judge(sm, at_most, rated, chip, tensor_load, hungry, mode, witness, capture.version)
+        above_lock = chip and sm > (chip.lock_mhz or chip.base_mhz or rated) * ABOVE_LOCK
+        if suspect and rated * DEEPEST_THROTTLE <= sm <= at_most < rated * AT_RATED and (mode == "none" or above_lock):
+            state, hungry = "throttled" if mode else "unknown", True
+            seen = f"{sm:.0f} of a rated {rated:.0f} MHz, " + (f"though {witness}" if mode else "above the base clock")
+            reason = f"{seen}. Heavy tensor work does that; the pipe metrics would confirm it."
     return Clock(state, reason, sm, rated, memory, rated_memory, hungry)
+
+
+def _shortfall(q: Mapping[str, float], memory: float | None, rated_memory: float | None) -> float:
+    """The most by which a short kernel's clock can read low."""
+    slack = 1 + UNCOUNTED_NS / q["duration_ns"] if "duration_ns" in q else 1.0
+    # What shortens the SM's count shortens the memory's too, so a memory clock that reads true vouches for both.
+    return max(1.0, min(slack, rated_memory / memory)) if memory and rated_memory else slack
 
 
 def _mhz(q: Mapping[str, float], name: str) -> float | None:

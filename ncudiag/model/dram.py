@@ -87,6 +87,10 @@ def simulate_channel(chip: Chip, chunk_bytes: float, write_share: float = 0.0) -
     return Channel(busy, busy * chunk_bytes / fetched_bytes(chip, chunk_bytes), bursts, turnarounds)
 
 
+def burst_ns(chip: Chip) -> float:
+    return BURST_BYTES / _bytes_per_ns(chip)
+
+
 def _row_visit_bytes(chip: Chip, chunk_bytes: float) -> float:
     moved = fetched_bytes(chip, min(chunk_bytes, _LONGEST_CHUNK))
     return moved / ceil(moved / chip.dram["row_bytes"])

@@ -7,13 +7,13 @@ from math import isfinite
 
 from ncudiag.chips.chip import Chip
 from ncudiag.errors import UsageError
-from ncudiag.model.quadrant_memory import Memory, load_latencies
+from ncudiag.model.quadrant_memory import DRAWS, Memory, load_latencies
 from ncudiag.model.quadrant_program import OPERATIONS, Loop, timing
 from ncudiag.model.quadrant_scheduler import Cell, Scheduler
 
 # About this many instructions are simulated; a loop has settled long before.
 INSTRUCTION_BUDGET = 6000
-ITERATIONS = (2, 256)
+ITERATIONS = (2, DRAWS)
 # A mix of shares becomes a loop of about this many instructions.
 MIX_LENGTH = 128
 NOMINAL_MHZ = 1500.0

@@ -66,7 +66,8 @@ class Loop:
 
 class Step(NamedTuple):
     operation: str
-    awaits_loads: bool
+    inputs: tuple[str, ...]
+    """Other operations, all of whose results it needs."""
 
 
 def timing(chip: Chip, loop: Loop, operation: str) -> Timing:
@@ -134,7 +135,10 @@ def body(loop: Loop) -> list[Step]:
         order += ["load"] * min(in_flight, loads - batch * in_flight)
         order += others[batch * len(others) // batches : (batch + 1) * len(others) // batches]
     order += ["store"] * counts.get("store", 0) + closing
-    return [
-        Step(operation, not loop.prefetch and operation != "load" and order[i - 1] == "load")
-        for i, operation in enumerate(order)
-    ]
+    addresses = tuple(operation for operation in ("imad", "alu") if counts.get(operation))
+    steps = []
+    for i, operation in enumerate(order):
+        # A batch begins once its addresses are known, and what follows it needs its data.
+        edge = not loop.prefetch and (operation == "load") != (order[i - 1] == "load")
+        steps.append(Step(operation, () if not edge else addresses if operation == "load" else ("load",)))
+    return steps

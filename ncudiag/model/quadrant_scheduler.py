@@ -41,7 +41,7 @@ class _Instruction(NamedTuple):
     operation: str
     timing: Timing
     pipe: _Pipe
-    awaits_loads: bool
+    inputs: tuple[str, ...]
     spacing: int
     """Cycles that it keeps from the warp's instruction before it."""
 
@@ -74,10 +74,10 @@ class Scheduler:
         timings = {operation: timing(chip, loop, operation) for operation in {step.operation for step in steps}}
         pipes = {each.pipe: _Pipe() for each in timings.values()}
         self.program = []
-        for i, (operation, awaits_loads) in enumerate(steps):
+        for i, (operation, inputs) in enumerate(steps):
             own, before = timings[operation], timings[steps[i - 1].operation]
             spacing = min(int(before.interval), LONGEST_SPACING) if before.pipe == own.pipe else 1
-            self.program.append(_Instruction(operation, own, pipes[own.pipe], awaits_loads, max(1, spacing)))
+            self.program.append(_Instruction(operation, own, pipes[own.pipe], inputs, max(1, spacing)))
         self.width, self.block_warps, self.trace_cycles = chip.issue_width, block_warps, trace_cycles
         self.oldest_first = oldest_first
         self.latencies = latencies or [chip.latency["l1"]]
@@ -154,10 +154,11 @@ class Scheduler:
     @staticmethod
     def _operands(warp: _Warp, instruction: _Instruction) -> tuple[int, str]:
         """When the instruction's inputs are there, and what it waits on until then."""
-        chain = warp.results[instruction.operation][0]
-        if instruction.awaits_loads and (loaded := max(warp.results["load"])) > chain:
-            return loaded, "long_scoreboard"
-        return chain, instruction.timing.result_stall
+        cycle, reason = warp.results[instruction.operation][0], instruction.timing.result_stall
+        for operation in instruction.inputs:
+            if (last := max(warp.results[operation])) > cycle:
+                cycle, reason = last, "long_scoreboard" if operation == "load" else "wait"
+        return cycle, reason
 
     def _wait(self, warp: _Warp, instruction: _Instruction, start: int, held_until: int, held_by: str) -> None:
         operands_at, reason = self._operands(warp, instruction)

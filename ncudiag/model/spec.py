@@ -12,11 +12,11 @@ from ncudiag.errors import UsageError
 from ncudiag.model.quadrant_program import timing
 from ncudiag.model.quadrant_scheduler import Cell
 from ncudiag.model.spec_file import Spec, SpecLike, read_spec
-from ncudiag.model.spec_wave import Wave, simulate_wave, traffic
+from ncudiag.model.spec_wave import SATURATED, Wave, simulate_wave, traffic
 from ncudiag.model.waves import Tiles, Waves, better_cluster_size, nearest_grids, waves
 
-# A unit this close to what it can reach is the limit; below that, the warps wait on latency.
-SATURATED = 0.8
+# Among this many waves, the last is not worth a simulation of its own.
+MANY_WAVES = 32
 # A pipe that is this busy, relative to the issue slots, is what fills them.
 FILLS_ISSUE = 0.75
 # Smaller losses to quantisation get no advice.
@@ -45,6 +45,8 @@ class SpecResult:
     stalls: Mapping[str, float]
     """Of all warp cycles in a full wave, by ncu's reason names; `selected` is the cycles that issue."""
     occupancy: Occupancy
+    resident_warps: int
+    """On the fullest SM; fewer than fit if the grid is small."""
     dram_bytes_per_second: float
     blocks: int
     waves: Waves
@@ -69,7 +71,7 @@ def simulate_spec(
 
     at_once, left = min(kernel.blocks, shape.slots), kernel.blocks - (shape.count - 1) * shape.slots
     full = wave(at_once, trace_cycles)
-    last = full if left == at_once else wave(left)
+    last = full if left == at_once or shape.count > MANY_WAVES else wave(left)
     cycles = kernel.iterations * ((shape.count - 1) * full.cycles + last.cycles * last.stragglers)
     ns = cycles / mhz * 1e3 + chip.launch_ns
     limiter = "launch-overhead" if chip.launch_ns > ns / 2 else _limiter(kernel, chip, full)
@@ -86,6 +88,7 @@ def simulate_spec(
         loads=loads,
         stalls=_stalls(kernel, full),
         occupancy=resident,
+        resident_warps=sm_warps,
         dram_bytes_per_second=rate,
         blocks=kernel.blocks,
         waves=shape,
@@ -173,8 +176,9 @@ def _wave_advice(spec: Spec, chip: Chip, resident: Occupancy, shape: Waves, limi
     if spec.cluster_size > 1 and (size := better_cluster_size(chip, spec.blocks, resident.blocks, spec.cluster_size)):
         advice.append(
             f"Clusters of {spec.cluster_size} can use {shape.usable_sms} of {sms} SMs, which adds a wave. "
-            f"Clusters of {size} avoid it."
+            f"Clusters of {size} avoid it, as does a grid of {nearest_grids(shape)[0]:,}."
         )
+        return advice
     # DRAM is the whole chip's, and a part of the SMs can keep it busy.
     if limiter in ("dram-bandwidth", "launch-overhead"):
         return advice

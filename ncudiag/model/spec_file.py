@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ncudiag.chips.occupancy import MAX_BLOCK_SIZE, MAX_REGISTERS
+from ncudiag.chips.occupancy import MAX_BLOCK_SIZE, MAX_REGISTERS, WARP_SIZE
 from ncudiag.chips.toml_input import check_keys, number, read_toml
 from ncudiag.errors import UsageError
 from ncudiag.model.quadrant_memory import EVEN_PLACEMENT, Memory
@@ -85,20 +85,22 @@ def read_spec(spec: SpecLike) -> Spec:
     top = _Table(document, _KEYS, where)
     memory = top.table("memory", _MEMORY_KEYS)
     blocks, tiling = _grid(top)
+    block_size, loop = top.count("block_size", None, 1, MAX_BLOCK_SIZE), _loop(top, memory)
     return Spec(
         name=str(document.get("name", name)),
         blocks=blocks,
         tiles=tiling,
-        block_size=top.count("block_size", None, 1, MAX_BLOCK_SIZE),
+        block_size=block_size,
         registers=top.count("registers", DEFAULT_REGISTERS, 1, MAX_REGISTERS),
         shared_bytes=top.count("shared_bytes", 0, 0, 1 << 24),
         cluster_size=top.count("cluster_size", 1, 1, 256),
         iterations=top.amount("iterations", 1, 1, 1e12),
-        loop=_loop(top, memory),
+        loop=loop,
         memory=Memory(
             memory.amount("l1_hit_rate", 0, 0, 1),
             memory.amount("l2_hit_rate", 0, 0, 1),
             memory.amount("far_share", EVEN_PLACEMENT, 0, 1),
+            loop.load_bytes * min(block_size, WARP_SIZE),
         ),
         chunk_bytes=memory.count("chunk_bytes", None, 1, 1 << 40) if "chunk_bytes" in memory.values else None,
     )

@@ -15,8 +15,13 @@ from ncudiag.model.spec_file import Spec
 # Queue and pace depend on each other; the search for both ends at this change in the pace, or after this many runs.
 SETTLED = 0.01
 MOST_RUNS = 4
+# A unit this close to what it can reach is the limit; below that, the warps wait on latency.
+SATURATED = 0.8
 # Warps that rarely compete for the scheduler finish together, whichever it prefers.
 CONTENDED_ISSUE = 0.3
+# SMs lie at different distances from the L2, and a lone wave ends with the slowest. In the latency-bound sweeps of
+# benchmarks/captures, that one is active this much longer than the average.
+SLOWEST_SM = 0.03
 
 
 class Traffic(NamedTuple):
@@ -85,6 +90,8 @@ def simulate_wave(
         factor = straggler_factor(chip, spec.loop, warps, latencies, quadrant.cycles_per_iteration)
         # Warps drift apart only over many iterations.
         stragglers = 1 + (factor - 1) * (1 - 1 / spec.iterations)
+    if alone and blocks > 1:
+        stragglers *= 1 + SLOWEST_SM * quadrant.stalls.get("long_scoreboard", 0.0) * (floor < SATURATED * cycles)
     return Wave(quadrant, cycles, floors, stragglers)
 
 

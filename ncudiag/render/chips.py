@@ -108,9 +108,9 @@ def chip_json(chip: Chip, sm_mhz: float | None = None, figures: Sequence[Figure]
 
 
 def occupancy_page(chip: Chip, resident: Occupancy, step: Step | None) -> Page:
-    resource = RESOURCES[resident.limiter]
+    resource = " and ".join(RESOURCES[name] for name, blocks in resident.limits if blocks == resident.blocks)
     if not resident.blocks:
-        verdict = f"The block does not fit on {chip.title}: too few {resource}.".replace("few shared", "little shared")
+        verdict = f"The block does not fit on {chip.title}: it needs more {resource} than a block can have."
     else:
         verdict = f"{resident.share:.0%} occupancy on {chip.title}: {_held(resident)} per SM, of {chip.max_warps}."
         verdict += "" if resident.share >= 1 else f" Limited by {resource}."

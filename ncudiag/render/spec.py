@@ -53,6 +53,7 @@ def spec_json(result: SpecResult) -> dict[str, Any]:
         "loads": dict(result.loads),
         "stalls": dict(result.stalls),
         "occupancy": {key: getattr(resident, key) for key in ("blocks", "warps", "share", "limiter")},
+        "resident_warps": result.resident_warps,
         "dram_bytes_per_second": result.dram_bytes_per_second,
         "blocks": result.blocks,
         "waves": asdict(result.waves),
@@ -74,6 +75,8 @@ def _verdict(result: SpecResult) -> str:
 def _facts(result: SpecResult) -> list[tuple[str, str]]:
     chip, resident, shape = result.chip, result.occupancy, result.waves
     limit = "" if resident.share >= 1 else f", limited by {RESOURCES[resident.limiter]}"
+    if result.resident_warps < resident.warps:
+        limit += f"; the grid supplies {result.resident_warps}"
     last = f"the last {shape.last_fill:.0%} full" if shape.count > 1 else f"{shape.last_fill:.0%} full"
     facts = [
         ("IPC", f"{result.ipc:.2f} of {chip.schedulers * chip.issue_width} per SM"),

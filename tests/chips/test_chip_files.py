@@ -1,0 +1,148 @@
+import tomllib
+from pathlib import Path
+
+import pytest
+
+import ncudiag.chips
+from ncudiag.chips import list_chips, load_chip
+from ncudiag.chips.files import FORMAT, figures
+from ncudiag.errors import UsageError
+
+FOLDER = Path(ncudiag.chips.__file__).parent
+CERTAINTIES = {"documented", "measured", "second-hand", "recalled", "inferred"}
+
+
+def _entries(table):
+    for key, entry in table.items():
+        if isinstance(entry, dict) and "value" not in entry:
+            yield from _entries(entry)
+        elif key != "format" and not isinstance(entry, str | list | bool):
+            yield entry
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("*/*.toml")), ids=lambda path: path.stem)
+def test_every_figure_has_a_source_and_a_certainty(path):
+    sources = tomllib.loads((FOLDER / "sources.toml").read_text())
+    document = tomllib.loads(path.read_text())
+    assert document["format"] == FORMAT
+    for entry in _entries(document):
+        assert entry["certainty"] in CERTAINTIES
+        assert entry["source"] in sources
+
+
+@pytest.mark.parametrize("path", sorted(FOLDER.glob("boards/*.toml")), ids=lambda path: path.stem)
+def test_every_board_is_listed_and_passes_the_checks_on_a_users_file(path):
+    assert load_chip(path) == load_chip(path.stem)
+    assert load_chip(path.stem) in list_chips()
+
+
+@pytest.mark.parametrize(
+    ("name", "gigabytes", "fp32", "tensor"),
+    [
+        ("p100", 732, 10.6, None),
+        ("v100", 900, 15.7, 125),
+        ("t4", 320, 8.1, 65),
+        ("a100", 1555, 19.5, 312),
+        ("a100-80gb", 2039, 19.5, 312),
+        ("rtx3090", 936, 35.6, 71),
+        ("rtx4090", 1008, 82.6, 165.2),
+        ("l40s", 864, 91.6, 366),
+        ("h100", 3350, 67, 989),
+        ("h100-pcie", 2039, 51.2, 756),
+        ("h200", 4800, 67, 989),
+        ("b200", 7672, 75, 2250),
+        ("rtx5070", 672, 30.9, 61.7),
+        ("rtx5090", 1792, 104.8, 209.5),
+    ],
+)
+def test_peaks_are_the_published_ones(name, gigabytes, fp32, tensor):
+    chip = load_chip(name)
+    assert chip.dram_bytes_per_second() == pytest.approx(gigabytes * 1e9, rel=0.01)
+    assert chip.flop_per_second("fp32") == pytest.approx(fp32 * 1e12, rel=0.01)
+    assert chip.flop_per_second("tensor_fp16") == (tensor and pytest.approx(tensor * 1e12, rel=0.01))
+
+
+@pytest.mark.parametrize(("mhz", "ridge"), [(2000, 42), (2510, 52), (2850, 59)])
+def test_the_ridge_moves_with_the_clock(mhz, ridge):
+    assert round(load_chip("rtx5070").ridge("fp32", mhz, practical=True)) == ridge
+
+
+def test_h100_bf16_ridge():
+    assert round(load_chip("h100").ridge("tensor_bf16")) == 295
+
+
+@pytest.mark.parametrize(
+    ("text", "name"),
+    [
+        ("H100 SXM", "h100"),
+        ("h100_pcie", "h100-pcie"),
+        ("NVIDIA GeForce RTX 4090", "rtx4090"),
+        ("5070", "rtx5070"),
+        ("Tesla P100-PCIE-16GB (0)", "p100-pcie"),
+        ("NVIDIA A100 80GB PCIe", "a100-pcie-80gb"),
+        ("NVIDIA A100-SXM4-80GB", "a100-80gb"),
+    ],
+)
+def test_spelling_is_lenient(text, name):
+    assert load_chip(text).name == name
+
+
+@pytest.mark.parametrize("text", ["RTX 5070 Ti", "", "x" * 5000, "a\0b"], ids=range(4))
+def test_an_unknown_name_lists_the_known_ones(text):
+    with pytest.raises(UsageError, match="h100-pcie"):
+        load_chip(text)
+
+
+def test_a_figure_measured_on_an_older_architecture_is_only_inferred():
+    certainty = {name: {each.name: each.certainty for each in figures(name)} for name in ("h100", "b200")}
+    assert certainty["h100"]["latency.xu"] == "measured"
+    assert certainty["b200"]["latency.xu"] == "inferred"
+
+
+def test_own_file_extends_a_board(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('extends = "h100"\nsms = 78\n[lanes]\nfp64 = 2\n')
+    chip = load_chip(str(path))
+    assert (chip.name, chip.sms, chip.boost_mhz, chip.cluster_sms) == ("mine", 78, 1980, {})
+    assert (chip.lanes["fp64"], chip.lanes["fp32"]) == (2, 128)
+
+
+def test_a_lower_rated_clock_caps_the_tensor_peak(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('extends = "h100"\nboost_mhz = 1500\n')
+    assert load_chip(path).flop_per_second("tensor_bf16") == 4096 * 132 * 1500e6
+
+
+def test_own_file_starts_from_an_architecture(tmp_path):
+    path = tmp_path / "mine.toml"
+    path.write_text('compute_capability = "8.6"\ngeforce = true\nsms = 28\n')
+    chip = load_chip(path)
+    assert (chip.max_warps, chip.tensor_flops["bf16"], chip.boost_mhz) == (48, 512, None)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "needs a compute capability"),
+        ("sms = ", "not a chip file"),
+        ("format = 2", "format 1"),
+        ('extends = "h900"', "must name a listed chip"),
+        ("compute_capability = 9.0", "in quotes"),
+        ('extends = "t4"\nsm = 4', "unknown key 'sm'"),
+        ('extends = "t4"\nsms = 0', "sms must be a whole number"),
+        ('extends = "t4"\nboost_mhz = nan', "boost_mhz must be a number"),
+        ('extends = "t4"\nlanes = 3', "must be a table"),
+        ('extends = "t4"\nlanes.xu = "fast"', "lanes.xu must be a number"),
+        ('extends = "t4"\nsms = { source = "me" }', "sms must be a whole number"),
+    ],
+)
+def test_a_bad_file_names_its_fault(tmp_path, text, message):
+    path = tmp_path / "bad.toml"
+    path.write_text(text)
+    with pytest.raises(UsageError, match=message):
+        load_chip(path)
+
+
+def test_a_folder_is_no_chip_file(tmp_path):
+    with pytest.raises(UsageError, match="cannot read"):
+        load_chip(tmp_path)

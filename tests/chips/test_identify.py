@@ -1,0 +1,99 @@
+import pytest
+
+from ncudiag.chips import chip_for, load_chip
+from ncudiag.launch import Launch
+
+
+def identify(device=None, cc=None, named=None, **q):
+    return chip_for(Launch(0, "kernel", device=device, compute_capability=cc), q, named)
+
+
+def test_every_capture_finds_its_board(capture_path, launches_of):
+    expected = "h200" if "h200" in capture_path.parent.name or capture_path.name.startswith("step") else "h100"
+    assert {chip.name for _, chip, _ in launches_of(capture_path)} == {expected}
+
+
+def test_a_named_board_needs_no_assumption():
+    assert identify("Tesla V100-PCIE-16GB", "7.0") == load_chip("v100-pcie")
+
+
+def test_attributes_outrank_the_file():
+    chip = identify("NVIDIA GeForce RTX 4090", "8.9", rated_sm_hz=2595e6)
+    assert (chip.name, chip.boost_mhz, chip.base_mhz) == ("rtx4090", 2595, 2235)
+
+
+def test_a_slice_of_a_board_forgets_its_clusters():
+    assert identify("NVIDIA H100 80GB HBM3", "9.0", sms=60).cluster_sms == {}
+
+
+@pytest.mark.parametrize(
+    ("cc", "q", "name"),
+    [
+        ("9.0", {"sms": 132, "memory_hz": 2.61e9}, "h100"),
+        ("9.0", {"sms": 132, "memory_hz": 3.19e9}, "h200"),
+        ("9.0", {"sms": 114}, "h100-pcie"),
+        ("9.0", {"memory_hz": 3.2e9}, "h200"),
+        ("8.0", {"sms": 108, "memory_hz": 1.59e9}, "a100-80gb"),
+        ("8.0", {"sms": 108, "memory_hz": 1.215e9, "sm_hz": 765e6}, "a100-pcie"),
+        ("8.0", {"sms": 108, "memory_hz": 1.215e9, "sm_hz": 1095e6}, "a100"),
+        ("7.5", {"instructions": 160e6, "scheduler_instructions": 1e6}, "t4"),
+        ("8.0", {"sms": 56, "memory_hz": 1.215e9}, "cc8.0"),
+        ("12.0", {"memory_hz": 14e9}, "cc12.0"),
+    ],
+)
+def test_a_details_page_is_told_by_its_sms_and_clocks(cc, q, name):
+    chip = identify(cc=cc, **q)
+    assert chip.name == name
+    assert "names no board" in chip.assumed[0]
+
+
+def test_an_ambiguous_page_names_the_rival():
+    assert "could also be H200" in identify(cc="9.0", sms=132).assumed[0]
+
+
+def test_an_unlisted_board_is_its_architecture_and_attributes():
+    chip = identify("NVIDIA GeForce RTX 5070 Ti", "12.0", sms=70, rated_memory_hz=14001e6, bus_bits=256)
+    assert (chip.title, chip.sms, chip.base_mhz, chip.tensor_flops["bf16"]) == ("RTX 5070 Ti", 70, None, 512)
+    assert chip.dram_bytes_per_second() == pytest.approx(896e9, rel=0.001)
+    assert "not a listed board" in chip.assumed[0]
+
+
+def test_boards_of_one_architecture_differ():
+    assert identify("NVIDIA RTX A6000", "8.6").tensor_flops["bf16"] == 1024
+    assert identify("NVIDIA GeForce GTX 1660", "7.5").tensor_flops == {}
+    assert identify("NVIDIA H800", "9.0", fp32_to_fp64_ratio=64).lanes["fp64"] == 2
+
+
+@pytest.mark.parametrize(
+    ("device", "capability"),
+    [
+        ("GeForce GTX 1080 Ti (0)", (6, 1)),
+        ("Quadro GP100", (6, 0)),
+        ("NVIDIA A30", (8, 0)),
+        ("Quadro RTX 4000", (7, 5)),
+        ("Quadro RTX 5000", (7, 5)),
+        ("NVIDIA RTX 5000 Ada Generation", (8, 9)),
+        ("NVIDIA GeForce RTX 4070", (8, 9)),
+        ("Orin", (8, 7)),
+        ("NVIDIA GH200 480GB", (9, 0)),
+    ],
+)
+def test_a_name_alone_gives_the_architecture(device, capability):
+    assert identify(device).compute_capability == capability
+
+
+def test_a_future_architecture_borrows_the_newest():
+    chip = identify("NVIDIA Next", "14.2", max_warps=96)
+    assert (chip.compute_capability, chip.max_warps) == ((14, 2), 96)
+    assert "12.0 stands in" in chip.assumed[1]
+
+
+def test_nothing_to_go_by():
+    assert identify() is None
+    assert identify("Some card", "n/a") is None
+
+
+def test_the_users_word_is_taken_and_a_contradiction_is_said():
+    h100 = load_chip("h100")
+    assert identify(named=h100) == h100
+    assert "not the H100 SXM" in identify(cc="8.0", named=h100, sms=108).assumed[0]

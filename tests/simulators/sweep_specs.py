@@ -1,0 +1,102 @@
+"""Specs of the kernels in benchmarks/programs/sweeps.cu, and how far their simulation is from the captures.
+
+`python tests/simulators/sweep_specs.py` prints the errors.
+"""
+
+import csv
+import time
+from functools import cache
+from pathlib import Path
+
+from ncudiag.metrics.quantities import quantities
+from ncudiag.model.spec import simulate_spec
+from ncudiag.read import read_run
+
+CAPTURES = Path(__file__).parents[2] / "benchmarks" / "captures"
+SMS, FLOATS = 132, 1 << 26
+# A counter, its comparison and the branch.
+LOOP = {"alu": 2, "branch": 1}
+PIPES = {
+    "ffma": "fma",
+    "dfma": "fp64",
+    "imad": "imad",
+    "shift": "alu",
+    "mufu": "xu",
+    "shuffle": "shuffle",
+    "hfma2": "fp16",
+}
+
+
+def _pipe(operation, warps, chains):
+    instructions = {**LOOP, operation: 128 + LOOP.get(operation, 0)}
+    return {"blocks": SMS, "block_size": 32 * warps, "iterations": 128, "chains": chains, "instructions": instructions}
+
+
+def _mufu(fmas):
+    instructions = {**LOOP, "xu": 16, "fma": 16 * fmas}
+    shape = {"blocks": SMS, "block_size": 1024, "iterations": 256}
+    return {**shape, "chains": {"xu": 1, "fma": 4}, "instructions": instructions}
+
+
+def _stream(warps, floats, chains, instructions):
+    iterations = floats / (SMS * warps * 32 * instructions["load"])
+    shape = {"blocks": SMS * warps // 4, "block_size": 128, "iterations": iterations}
+    return {**shape, "chains": {"fma": chains, "imad": 1, "alu": 1}, "instructions": instructions}
+
+
+def _chase(steps, memory):
+    instructions = {"load": 1, "imad": 1}
+    return {"blocks": 1, "block_size": 1, "iterations": steps, "instructions": instructions, "memory": memory}
+
+
+def _intensity(fmas):
+    instructions = {"load": 1, "store": 1, "fma": fmas + 14, "alu": 2 * fmas // 64 + 12, "branch": fmas // 64}
+    memory = {"load_bytes": 16, "store_bytes": 16}
+    return {"blocks": FLOATS // 1024, "block_size": 256, "chains": 8, "instructions": instructions, "memory": memory}
+
+
+def _cluster(size, blocks):
+    shape = {"blocks": blocks, "block_size": 512, "shared_bytes": 200 << 10, "cluster_size": size}
+    return {**shape, "iterations": 512, "chains": 8, "instructions": {**LOOP, "fma": 64}}
+
+
+SPECS = {
+    f"{name}-warps-{warps}-chains-{chains}": _pipe(operation, warps, chains)
+    for name, operation in PIPES.items()
+    for warps, chains in ((4, 1), (8, 2), (32, 4))
+}
+SPECS |= {f"mufu-plus-ffma-{fmas}": _mufu(fmas) for fmas in (3, 7, 15)}
+# The totals are the captures: 7, 37 and 97 instructions an iteration. Each address follows from the last.
+for warps in (4, 16, 32, 64):
+    one = {"load": 1, "fma": 2, "imad": 1, **LOOP}
+    eight = {"load": 8, "fma": 9, "imad": 8, "alu": 11, "branch": 1}
+    compute = {"load": 1, "fma": 80, "imad": 2, "alu": 11, "branch": 3}
+    SPECS[f"read-in-flight-1-warps-{warps}"] = _stream(warps, FLOATS, 1, one)
+    SPECS[f"read-in-flight-8-warps-{warps}"] = _stream(warps, FLOATS, 1, eight)
+    SPECS[f"read-then-compute-warps-{warps}"] = _stream(warps, FLOATS // 2, 8, compute)
+SPECS |= {
+    "chase-kib-16": _chase(65536, {"l1_hit_rate": 1 - 128 / 65536}),
+    "chase-kib-1024": _chase(65536, {"l2_hit_rate": 1 - 8192 / 65536, "far_share": 0}),
+    "chase-kib-262144": _chase(8192, {}),
+}
+SPECS |= {f"fma-per-32-bytes-{fmas}": _intensity(fmas) for fmas in (64, 256, 384, 1024)}
+SPECS |= {f"cluster-{size}-blocks-{blocks}": _cluster(size, blocks) for size in (1, 2, 4, 8) for blocks in (120, 128)}
+
+
+@cache
+def measured(board, capture="sweeps"):
+    """The quantities of each case; of a planted pair, the kernel before the fix."""
+    with (CAPTURES / board / f"{capture}.labels.tsv").open() as file:
+        cases = [row["case"] for row in csv.DictReader(file, delimiter="\t")]
+    launches = read_run([CAPTURES / board / f"{capture}.raw.csv.xz"]).launches
+    return {case: quantities(launch) for case, launch in reversed(list(zip(cases, launches, strict=True)))}
+
+
+if __name__ == "__main__":
+    for case, spec in SPECS.items():
+        line = f"{case:28}"
+        for board in ("h100", "h200"):
+            real, start = measured(board)[case]["duration_ns"], time.process_time()
+            result = simulate_spec(spec, board)
+            line += f"  {board} {result.expected_ns / real - 1:+6.1%} in {time.process_time() - start:.2f} s"
+        print(line, result.limiter)
