@@ -24,8 +24,6 @@ _TAG_HEIGHT = 15
 _TAG_CHARACTER = 5.5
 SMALLEST_STALL = 0.03
 _STALL_COLOUR = "#FFD166"
-# No counter gives a load for these, in any export.
-_WITHOUT_LOAD = ("icache", "barrier")
 
 
 class Box(NamedTuple):
@@ -55,7 +53,7 @@ _AROUND_PIPES = {
     **{unit: _box(column, 3) for column, unit in enumerate(("lsu", "adu", "tex", "tma"))},
     "l1": _box(0, 4, columns=4),
     "atomic": _box(4, 0),
-    "l2": _box(4, 1, rows=3),
+    "l2": _box(4, 1, rows=3)._replace(y2=_box(4, 3).y2 - _INSET),
     "crossbar": _box(4, 4),
     "dram": _box(5, 0, rows=5),
 }
@@ -76,12 +74,12 @@ def draw(subject: Subject) -> Figure:
     plot = _map(
         boxes, loads, list(_tags(boxes, stalls)), facts, f"One of {chip.sms} SMs" if chip and chip.sms else "SM"
     )
-    notes = ["Yellow tags: a stall reason and its share of all stalls, at the unit that the warps wait on."]
-    notes = notes if stalls else ["The export has no stall reasons."]
+    tags = "Yellow: each stall's share of all stalls, at the unit that it waits on."
+    notes = [tags if stalls else "The export has no stall reasons.", "Dashed: the load is not measured."]
     if "sm" in loads and one_by_one:
         notes.append(f"An SM unit that the export does not name is {percent(loads['sm'])} busy.")
-    notes += ["Averaged over the launches, by their time."] * (not subject.single)
-    return Figure(plot, f"Load on the chip: {utilization.busiest(loads)}", [" ".join(notes)])
+    title = f"{'Load' if subject.single else 'Average load'} on the chip: {utilization.busiest(loads)}"
+    return Figure(plot, title, [" ".join(notes)])
 
 
 def _facts(q: Mapping[str, float]) -> dict[str, str]:
@@ -144,8 +142,6 @@ def _texts(unit: str, box: Box, load: float | None, fact: str | None) -> Iterato
     ink = theme.MUTED if load is None else marks.ink_on(100 * load)
     title = _TITLES.get(unit, UNITS[unit].title)
     yield _text(box.x + _INSET, box.y + 14, title[0].upper() + title[1:], ink)
-    if load is None and unit not in _WITHOUT_LOAD:
-        fact = "not measured"
     if fact:
         yield _text(box.x + _INSET, box.y2 - 10, fact, ink, 10.5)
 
@@ -154,19 +150,14 @@ def _text(x: float, y: float, text: str, ink: str, size: float = 12) -> Row:
     return {"x": x, "y": y, "text": text, "ink": ink, "size": size}
 
 
-def _at(rows: list[Row]) -> alt.Chart:
-    chart: alt.Chart = marks.table(rows).encode(x=alt.X("x:Q", scale=None), y=alt.Y("y:Q", scale=None))
-    return chart
-
-
 def _rectangles(rows: list[Row], **style: object) -> alt.Chart:
-    chart: alt.Chart = _at(rows).encode(x2="x2:Q", y2="y2:Q", tooltip=marks.tooltip(rows) or alt.Undefined)
+    chart: alt.Chart = marks.at_pixels(rows).encode(x2="x2:Q", y2="y2:Q", tooltip=marks.tooltip(rows) or alt.Undefined)
     return chart.properties(mark={"type": "rect", "cornerRadius": 4, **style})
 
 
 def _writing(rows: list[Row], **style: object) -> alt.Chart:
     ink, size = alt.Color("ink:N", scale=None), alt.Size("size:Q", scale=None)
-    chart: alt.Chart = _at(rows).encode(text="text:N", color=ink, size=size)
+    chart: alt.Chart = marks.at_pixels(rows).encode(text="text:N", color=ink, size=size)
     return chart.properties(mark={"type": "text", **style})
 
 
@@ -178,8 +169,9 @@ def _arrows(boxes: Mapping[str, Box]) -> alt.Chart:
         {"x": middle, "y": issue.y2 + between_rows, "shape": "triangle-down"},
         {"x": middle, "y": boxes["lsu"].y - between_rows, "shape": "triangle-down"},
         {"x": crossbar.x - _ARROW / 2, "y": (crossbar.y + crossbar.y2) / 2, "shape": "triangle-right"},
+        {"x": (l2.x + l2.x2) / 2, "y": (l2.y2 + crossbar.y) / 2, "shape": "triangle-up"},
         {"x": l2.x2 + _ARROW / 2, "y": (l2.y + l2.y2) / 2, "shape": "triangle-right"},
     ]
-    arrows = _at(rows).mark_point(filled=True, color=theme.GREY, size=110)
+    arrows = marks.at_pixels(rows).mark_point(filled=True, color=theme.GREY, size=110)
     chart: alt.Chart = arrows.encode(shape=alt.Shape("shape:N", scale=None))
     return chart

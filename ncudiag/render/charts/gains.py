@@ -28,11 +28,11 @@ def draw(subject: Subject) -> Figure:
     rows = [
         group.row()
         | {"end": saved / size, "low": low / size, "high": high / size, "kind": WORTH, "Fix": title}
-        | {"text": f"{duration(saved)}  {title}", "Saves": f"{duration(saved)} ({duration(low)} to {duration(high)})"}
+        | {"text": f"{duration(saved)} · {title}", "Saves": f"{duration(saved)} ({duration(low)} to {duration(high)})"}
         for group, title, (saved, low, high) in fixes
     ]
     plot = _ranges(rows, f"Time saved over all calls ({unit})", 0)
-    title = f"The best fix of each kernel: the first saves {duration(fixes[0][2][0])}"
+    title = f"Gain of each kernel's best fix: up to {duration(fixes[0][2][0])}"
     return Figure(plot, title, [" ".join([_RANGE_NOTE, *notes])])
 
 
@@ -89,7 +89,9 @@ def _row(title: str, speedup: Speedup, next_limiter: str | None, kind: str) -> R
 def _ranges(rows: list[Row], title: str, least: float) -> Plot:
     reach = max(row["high"] for row in rows)
     most = max(least * _LEAST_AXIS, least + (reach - least) * 1.1)
-    bars = marks.bar_layer(rows, marks.across("end", title, most, least), marks.colours(rows, "kind", _COLOURS))
+    colour = marks.colours(rows, "kind", _COLOURS)
+    colour = colour.legend(None) if all(row["kind"] == WORTH for row in rows) else colour
+    bars = marks.bar_layer(rows, marks.across("end", title, most, least), colour)
     ranges = marks.table(rows).encode(y="label:N")
     whiskers = [
         ranges.mark_rule(color=theme.INK, strokeWidth=1.5).encode(x="low:Q", x2="high:Q"),

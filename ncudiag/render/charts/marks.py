@@ -25,6 +25,12 @@ def table(rows: Sequence[Row]) -> alt.Chart:
     return alt.Chart({"values": list(rows)})
 
 
+def at_pixels(rows: Sequence[Row]) -> alt.Chart:
+    """Marks at each row's `x` and `y`, counted from the plot's top left."""
+    chart: alt.Chart = table(rows).encode(x=alt.X("x:Q", scale=None), y=alt.Y("y:Q", scale=None))
+    return chart
+
+
 def tooltip(rows: Sequence[Row]) -> list[alt.Tooltip]:
     return [alt.Tooltip(field=key, type="nominal") for key in rows[0] if key[0].isupper()]
 
@@ -80,7 +86,7 @@ def labels(rows: Sequence[Row], **axis: Any) -> alt.Y:
 
 def across(field: str, title: str, most: float | None = None, least: float = 0) -> alt.X:
     scale = alt.Scale(domain=[least, most], nice=False) if most else alt.Scale(zero=True)
-    return alt.X(field=field, type="quantitative", title=title, scale=scale, axis=alt.Axis(tickCount=6), stack=None)
+    return alt.X(field=field, type="quantitative", title=title, scale=scale, axis=alt.Axis(tickCount=5), stack=None)
 
 
 def captions(rows: Sequence[Row], gap: int = 5) -> alt.Chart:

@@ -65,11 +65,11 @@ def _curves(diagnosis: Diagnosis, chip: Chip) -> Figure:
         return occupancy(chip, threads, registers, shared, barriers=barriers)
 
     shared_sizes = [size / KIB for size in range(0, chip.block_shared_bytes + 1, _SHARED_STEP)]
-    block_sizes = range(WARP_SIZE, MAX_BLOCK_SIZE + 1, WARP_SIZE)
+    block_sizes = [1, *range(WARP_SIZE, MAX_BLOCK_SIZE + 1, WARP_SIZE)]
     curves: list[tuple[str, Iterable[float], float, Callable[[float], Occupancy], int]] = [
         ("Registers per thread", range(1, MAX_REGISTERS + 1), registers, lambda n: fit(registers=n), 32),
         ("Shared memory per block (KiB)", shared_sizes, shared / KIB, lambda n: fit(shared=n * KIB), 32),
-        ("Block size (threads)", block_sizes, threads, lambda n: fit(threads=n), 128),
+        ("Block size (threads)", block_sizes, threads, lambda n: fit(threads=n), 256),
     ]
     panels = [_panel(*curve, achieved, first=not number) for number, curve in enumerate(curves)]
     now = fit()

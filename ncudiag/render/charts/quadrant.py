@@ -37,10 +37,10 @@ _MEMORY = {
 _STATES = {
     "Issues": (theme.INK, ("selected",)),
     "Ready, not its turn": (theme.PALE, ("not_selected",)),
-    "Waits for arithmetic": (theme.ORANGE, ("wait",)),
+    "Waits for arithmetic": (theme.VERMILION, ("wait",)),
     "Waits for shared memory or XU": (theme.GREEN, ("short_scoreboard",)),
     "Waits for a load": (theme.SKY, ("long_scoreboard",)),
-    "Its pipe is full": (theme.YELLOW, ("math_pipe_throttle", "mio_throttle", "lg_throttle", "tex_throttle")),
+    "Its pipe is full": (theme.SAND, ("math_pipe_throttle", "mio_throttle", "lg_throttle", "tex_throttle")),
     "Branch or barrier": (theme.PURPLE, ("branch_resolving", "barrier")),
 }
 _STATE_OF = {reason: state for state, (_, reasons) in _STATES.items() for reason in reasons}
@@ -62,8 +62,7 @@ def draw(subject: Subject) -> Figure:
         chip, _loop(diagnosis, chip, mix), warps, latencies=latencies, trace_cycles=TRACE_CYCLES
     ).trace
     notes = [
-        f"A model, not a recording: the launch's instruction mix as a loop with {CHAINS:.0f} independent chains, "
-        "without barriers or limits on L2 and DRAM bandwidth."
+        f"A model: the launch's instruction mix as a loop of {CHAINS:.0f} chains, with no barriers and no DRAM queue."
     ]
     if not subject.single:
         notes.insert(0, f"The longest launch: {short_name(diagnosis.launch.kernel)} (ID {diagnosis.launch.id}).")
@@ -122,7 +121,7 @@ def _spans(cells: Sequence[Cell], start: int, pipe: str | None = None) -> Iterat
     """A row for each stretch of one state, and one for each issue. `pipe` puts them all in that pipe's lane."""
     for _, same in groupby(cells, lambda cell: (cell.warp, cell.state, cell.state == "selected" and cell.cycle)):
         first, *rest = same
-        lane = "no pipe of its own" if pipe == "issue" else UNITS[pipe].title if pipe else f"warp {first.warp}"
+        lane = "other" if pipe == "issue" else UNITS[pipe].title if pipe else f"warp {first.warp}"
         yield {
             "label": lane,
             "start": first.cycle - start,

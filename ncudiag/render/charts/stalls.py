@@ -42,7 +42,7 @@ def _by_reason(diagnosis: Diagnosis) -> Figure:
         {
             "label": each.reason,
             "end": 100 * each.share,
-            "text": f"{percent(each.share)}  {UNITS[each.unit].title}",
+            "text": f"{percent(each.share)} · {UNITS[each.unit].title}",
             "Reason": each.reason,
             "Share": f"{each.share:.1%}",
             "Waits for": each.waits_for,
@@ -67,7 +67,7 @@ def _stacked(group: Group) -> list[Row]:
             rows.append(group.row() | facts | {"start": 100 * start, "end": min(100, 100 * (start + share))})
             start += share
     (reason, unit), share = next(iter(stalls.items()))
-    rows[-1]["text"] = f"{percent(share)} {reason}: {UNITS[unit].title}"
+    rows[-1]["text"] = f"{percent(share)} {reason} · {UNITS[unit].title}"
     return rows
 
 

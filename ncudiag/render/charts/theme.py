@@ -12,7 +12,7 @@ GREEN = "#009E73"
 ORANGE = "#E69F00"
 VERMILION = "#D55E00"
 PURPLE = "#CC79A7"
-YELLOW = "#F0E442"
+SAND = "#F6D98E"
 INK = "#1F2933"
 MUTED = "#5B6672"
 GREY = "#A3ACB6"
@@ -58,6 +58,7 @@ CONFIG: dict[str, Any] = {
         "domainColor": GREY,
         "gridColor": PALE,
         "labelColor": MUTED,
+        "labelFlush": False,
         "labelFontSize": 11,
         "tickColor": GREY,
         "titleColor": MUTED,
@@ -70,7 +71,7 @@ CONFIG: dict[str, Any] = {
         "labelColor": INK,
         "labelFontSize": 11.5,
         "labelLimit": 400,
-        "labelPadding": 8,
+        "labelPadding": 10,
         "ticks": False,
     },
     "legend": {
