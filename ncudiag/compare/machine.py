@@ -87,5 +87,11 @@ def clock_change(base: Diagnosis, new: Diagnosis) -> str | None:
     return ", ".join(moved) or None
 
 
+def power_limited(base: Diagnosis, new: Diagnosis) -> bool:
+    """No lock stands behind the difference of the clocks: the work itself held one of them down."""
+    states = {base.clock.state, new.clock.state}
+    return "throttled" in states and "base" not in states
+
+
 def _clocks(base: Diagnosis, new: Diagnosis) -> list[tuple[str, float | None, float | None]]:
     return [("SM", base.clock.sm_mhz, new.clock.sm_mhz), ("memory", base.clock.memory_mhz, new.clock.memory_mhz)]

@@ -4,7 +4,7 @@ from math import log
 from typing import NamedTuple
 
 from ncudiag.compare.causes import Causes, cause_changes
-from ncudiag.compare.machine import Machine, machine_change
+from ncudiag.compare.machine import Machine, machine_change, power_limited
 from ncudiag.compare.noise import status
 from ncudiag.compare.results import Pair
 from ncudiag.compare.workload import Workload, workload_change
@@ -51,6 +51,10 @@ def timed_pair(base: Diagnosis, new: Diagnosis, matched_by: str, noise: float, s
     measured = status(change, noise)
     machine = machine_change(base, new, setting.base_capture, base_ns)
     workload = workload_change(base, new, setting.growth)
+    aside = []
+    if machine and machine.changed == "clock" and workload.changed == "code" and power_limited(base, new):
+        # The clock that the power limit leaves to the new code is part of that code's result.
+        aside, machine = [f"The power limit moved the {machine.description}."], None
     reference_ns, rest = base_ns, measured
     if machine:
         nearest = min(max(new_ns, machine.low_ns), machine.high_ns)
@@ -59,7 +63,7 @@ def timed_pair(base: Diagnosis, new: Diagnosis, matched_by: str, noise: float, s
         rest = status(new_ns / (reference_ns if workload.changed else nearest) - 1, noise)
     # Findings come and go with the chip and with noise as well, and that is nobody's fix.
     telling = rest != "same" or (workload.changed == "code" and not machine)
-    causes = cause_changes(base, new, rest) if telling else Causes()
+    causes = cause_changes(base, new, rest, other_code=workload.changed == "code") if telling else Causes()
 
     due_to, sentences = [], []
     if machine and (measured != "same" or rest != "same"):
@@ -88,7 +92,7 @@ def timed_pair(base: Diagnosis, new: Diagnosis, matched_by: str, noise: float, s
         worsened=causes.worsened,
         predicted_speedup=causes.predicted,
         real_speedup=None if machine and rest == "same" else reference_ns / new_ns,
-        explanation=" ".join(sentences),
+        explanation=" ".join(sentences + aside),
     )
 
 
@@ -116,7 +120,13 @@ def _reason(
         return "size-or-code", f"Size or code: {evidence}, which alone would not move the time this far."
     price = causes.predicted if factor < 1 else causes.regained
     if workload.changed == "code" or (price and log(price.expected) >= CAUSE_ACCOUNTS_FOR * abs(log(factor))):
-        return "code", f"Other code or launch settings: {evidence or 'the same work meets other causes'}."
+        return (
+            "code",
+            f"Other code or launch settings: {evidence or 'the same shape and instructions, with other causes'}.",
+        )
+    if workload.changed == "code-and-maybe-size":
+        doubt = "These metrics cannot rule out another problem size as well."
+        return "size-or-code", f"Other code or launch settings: {evidence}. {doubt}"
     if workload.changed:
         return "size-or-code", f"Size or code, which these metrics cannot tell apart: {evidence}."
     if not (base.clock.sm_mhz and new.clock.sm_mhz):

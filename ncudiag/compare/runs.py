@@ -22,6 +22,9 @@ def diff(base: RunLike, new: RunLike, *, fail_above: float | None = None, chip: 
     """
     check_arguments(base, new, fail_above)
     before, after = diagnose(base, chip=chip), diagnose(new, chip=chip)
+    for side, run in (("base", before), ("new", after)):
+        if not run.launches:
+            raise UsageError(f"The {side} run, {run.run.name}, has no launches to compare.")
     matching = match(before.launches, after.launches)
     rows, pairs = paired_rows(before, after, matching.matches)
     rows += unpaired_rows(before, after, matching)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from statistics import median
 
 from ncudiag.compare.gate import slower_or_faster
-from ncudiag.compare.machine import chip_change, clock_change
+from ncudiag.compare.machine import chip_change, clock_change, power_limited
 from ncudiag.compare.results import KernelChange, Pair
 from ncudiag.compare.workload import grew, grid_ratio
 from ncudiag.render.names import short_name
@@ -78,7 +78,7 @@ def verdict(
     subject = "The kernels with durations take" if any(row.delta_ns is None for row in rows) else "The new run takes"
     total = f"{subject} {duration(times[1])} against {duration(times[0])}"
     change = times[1] / times[0] - 1
-    lead = f"{total}: {change:+.1%}, within the noise of {noise:.1%}."
+    lead = f"{total}: {change:+z.1%}, within the noise of {noise:.1%}."
     if status != "same":
         lead = f"{total}: {slower_or_faster(change)}."
     if not pairs:
@@ -123,7 +123,9 @@ def _cause(pair: Pair) -> str:
 
 
 def _grids(pairs: Sequence[Pair]) -> str:
-    ratios = [factor for pair in pairs if (factor := grid_ratio(pair.base, pair.new))]
+    # The grid of another block size says nothing of the problem.
+    same_block = [pair for pair in pairs if pair.base.launch.block == pair.new.launch.block]
+    ratios = [factor for pair in same_block if (factor := grid_ratio(pair.base, pair.new))]
     most = max([each for each in ratios if each > 1], [each for each in ratios if each < 1], key=len)
     if not most:
         return ""
@@ -145,7 +147,7 @@ def machine_notes(pairs: Sequence[Pair]) -> list[str]:
     if not moved or sum(map(weight, moved)) < NOTED_CLOCK_SHARE * sum(map(weight, pairs)):
         return []
     longest = max(moved, key=weight)
-    return [
-        f"The clocks differ ({clock_change(longest.base, longest.new)}), and times are as measured. "
-        "Profile both runs with the same --clock-control."
-    ]
+    clocks = f"The clocks differ ({clock_change(longest.base, longest.new)}), and times are as measured."
+    if power_limited(longest.base, longest.new):
+        return [f"{clocks} Heavy tensor work meets the power limit, which sets the clock."]
+    return [f"{clocks} Profile both runs with the same --clock-control."]

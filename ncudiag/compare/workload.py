@@ -30,7 +30,7 @@ _FLOP = ("flop_fp16", "flop_fp32", "flop_fp64", "flop_tensor")
 
 class Workload(NamedTuple):
     changed: str | None
-    """`code`, `size` or `size-or-code`; None if no counter shows a difference."""
+    """`code`, `size`, `size-or-code` or `code-and-maybe-size`; None if no counter shows a difference."""
     evidence: str = ""
     counted: bool = False
     """Both exports have a measure of the work."""
@@ -68,9 +68,9 @@ def workload_change(base: Diagnosis, new: Diagnosis, growth: float | None) -> Wo
     grid, counted = grid_ratio(base, new), work is not None
     if signs:
         evidence = ", ".join(signs + [f"{what} {grew(moved or 1)}"] * bool(moved))
-        if _larger_problem(old, young, moved, counted):
-            return Workload("size-or-code", evidence, counted)
-        return Workload("code", evidence, counted)
+        return Workload(
+            "code-and-maybe-size" if _larger_problem(old, young, moved, counted) else "code", evidence, counted
+        )
     if grid:
         grid_moved = f"the grid {grew(grid)}"
         if work is None:
@@ -106,8 +106,8 @@ def _work(old: Mapping[str, float], young: Mapping[str, float]) -> tuple[float |
 
 def _larger_problem(old: Mapping[str, float], young: Mapping[str, float], work: float | None, counted: bool) -> bool:
     """Libraries pick another kernel for another size, so other code does not rule out a larger or smaller problem."""
+    threads = (_ratio(old, young, "grid_size") or 1.0) * (_ratio(old, young, "block_size") or 1.0)
     if not counted:
-        threads = (_ratio(old, young, "grid_size") or 1.0) * (_ratio(old, young, "block_size") or 1.0)
         return _beyond(threads, SAME_COUNT)
     if work is None:
         return False
@@ -115,7 +115,7 @@ def _larger_problem(old: Mapping[str, float], young: Mapping[str, float], work: 
     measures = [_ratio(old, young, "global_sectors_ideal"), flop[1] / flop[0] if all(flop) else None]
     if not any(measures):
         busy, ns, hz = (_ratio(old, young, name) for name in ("busy_dram", "duration_ns", "memory_hz"))
-        measures = [_ratio(old, young, "dram_bytes") or (busy and ns and busy * ns * (hz or 1.0))]
+        measures = [_ratio(old, young, "dram_bytes") or (busy and ns and busy * ns * (hz or 1.0)) or threads]
     return all(_beyond(each, SAME_COUNT) and not _beyond(each / work, ALIKE) for each in measures if each)
 
 

@@ -95,6 +95,9 @@ def _one_kernel(diff: Diff) -> Iterator[Block]:
         yield Text(f"Next fix: {best.cause}" + (f", {gain(best.speedup)}." if best.speedup else "."))
     if unseen := [each.cause for each in pair.base.findings if each.cause in pair.new.unjudged]:
         yield Text(f"The new export lacks the metrics to show whether these remain: {', '.join(unseen)}.")
+    elif pair.due_to and pair.real_speedup and (pair.base.unjudged or pair.new.unjudged):
+        causes = len({*pair.base.unjudged, *pair.new.unjudged})
+        yield Text(f"{causes} of the causes could not be compared, for lack of metrics: profile both with --set full.")
     yield from _closing(diff)
 
 
@@ -105,7 +108,7 @@ def _story(row: KernelChange, *, item: bool) -> Iterator[Block]:
     if pair.removed or pair.eased:
         yield Text(_fixed(pair), item=item)
     # After a gain, a new finding is the next limit coming into view.
-    came = ("Uncovered" if (pair.real_speedup or 0) > 1 else "Added", pair.added), ("Worse", pair.worsened)
+    came = ("Uncovered" if (pair.removed or pair.eased) else "Added", pair.added), ("Worse", pair.worsened)
     for label, causes in came:
         if causes:
             yield Text(f"{label}: {', '.join(_priced(pair.new, cause) for cause in causes)}.", item=item)
@@ -221,7 +224,7 @@ def _unpaired(label: str, launches: Sequence[Diagnosis], top: int) -> Iterator[B
 
 
 def _percent(change: float | None) -> str:
-    return "-" if change is None else f"{change:+.1%}" if abs(change) < 1 else f"{change:+,.0%}"
+    return "-" if change is None else f"{change:+z.1%}" if abs(change) < 1 else f"{change:+,.0%}"
 
 
 def _signed(ns: float | None) -> str:
