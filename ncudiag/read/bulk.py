@@ -165,7 +165,8 @@ def _batched(launches: Iterable[Launch]) -> Iterator[Batch]:
         names = tuple(launch.metrics)
         if (columns := layouts.get(names)) is None:
             columns = layouts[names] = np.array([index.setdefault(name, len(index)) for name in names], np.intp)
-        rows.append((launch, columns, np.fromiter(launch.metrics.values(), np.float64, len(names))))
+        numbers = launch.metrics.measured() if isinstance(launch.metrics, Row) else launch.metrics.values()
+        rows.append((launch, columns, np.fromiter(numbers, np.float64, len(names))))
         launch.metrics = {}
         if len(rows) == BATCH_LAUNCHES or len(rows) * len(index) >= _CELLS_IN_BATCH:
             yield _batch(rows, index)

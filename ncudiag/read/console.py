@@ -8,7 +8,7 @@ from ncudiag.launch import Launch, RuleResult
 from ncudiag.metrics import roles
 from ncudiag.read import limits
 from ncudiag.read.aligned import WRAPPED, Spans, cut, ruler
-from ncudiag.read.identity import NO_ID, capability, dimensions
+from ncudiag.read.identity import NO_ID, UNNAMED, capability, dimensions
 from ncudiag.read.labelled import Labels
 from ncudiag.read.page import Page
 from ncudiag.read.table import Header, find_header
@@ -16,6 +16,8 @@ from ncudiag.read.table import Header, find_header
 _PROCESS = re.compile(r"\[\d+\] (.{0,255})@\S{1,255}")
 # The end of a launch's line, read from the right: kernel names hold commas and brackets of their own.
 _FACT = re.compile(r"(Context|Stream|Device|CC|Invocations|Green Context) ([\d.]{1,9})|\d{4}-\w{3}-\d\d [\d:]{8}")
+_AFTER_STREAM = re.compile(r", Context \d+, Stream \d+((?:, [\w .:-]+)+)$")
+_TAIL = 200
 _SHAPE = re.compile(r" (\([\d, ]+\))x(\([\d, ]+\))$")
 _OLD_SUMMARY = re.compile(r", Block Size \d+, Grid Size \d+$")
 _RULE = re.compile(r"(OPT|INF|WRN|ERR) {2,}(.*)")
@@ -35,6 +37,7 @@ class _Console:
         self.device: dict[str, str] = {}
         self.launch: Launch | None = None
         self.metrics: dict[str, float] = {}
+        self.sections: set[str] = set()
         self.section = self.table = ""
 
     def launches(self) -> Iterator[Launch]:
@@ -46,14 +49,23 @@ class _Console:
             elif found := _PROCESS.fullmatch(text):
                 self.process = found[1].strip() or None
             elif launch := self._launch(text):
-                yield from self._finished()
-                self.launch, self.metrics, self.section, self.table = launch, {}, "", ""
+                yield from self._begin(launch)
+            elif text.startswith("Section: "):
+                self.section, self.table = text.removeprefix("Section: "), ""
+                # A pasted excerpt may lack the launch's own line.
+                if self.launch is None or self.section in self.sections:
+                    yield from self._begin(Launch(NO_ID, UNNAMED, {}, {}), self.section)
+                self.sections.add(self.section)
             elif not (self.launch and self._within(self.launch, line, text)):
                 if find_header(line, page) or text in ("Launch Settings", "Session Info"):
                     page.push_back(line)
                     break
                 page.stray(line)
         yield from self._finished()
+
+    def _begin(self, launch: Launch, section: str = "") -> Iterator[Launch]:
+        yield from self._finished()
+        self.launch, self.metrics, self.sections, self.section, self.table = launch, {}, set(), section, ""
 
     def _finished(self) -> Iterator[Launch]:
         if self.launch:
@@ -65,6 +77,11 @@ class _Console:
 
     def _launch(self, text: str) -> Launch | None:
         facts: dict[str, str] = {}
+        if tail := _AFTER_STREAM.search(text[-_TAIL:]):
+            # What a later release adds to the line must not hide the launch.
+            text = text.removesuffix(tail[1]) + "".join(
+                f", {fact}" for fact in tail[1].split(", ") if _FACT.fullmatch(fact)
+            )
         name, _, last = text.rpartition(", ")
         while name and (found := _FACT.fullmatch(last)) and (found[1] or "Time") not in facts:
             facts[found[1] or "Time"] = found[2] or ""
@@ -73,10 +90,10 @@ class _Console:
         if "CC" in facts and text.startswith("Device ") and len(facts) == 1:
             self.device = facts | {"Device": text.removeprefix("Device ")}
             return None
-        if "Stream" not in facts and "Invocations" not in facts:
+        if "Context" not in facts and "Invocations" not in facts:
             return None
         facts = self.device | facts
-        shape = _SHAPE.search(text[-100:])
+        shape = _SHAPE.search(text[-_TAIL:])
         whole = {name: int(value) for name, value in facts.items() if value.isascii() and value.isdigit()}
         return Launch(
             id=NO_ID,
@@ -93,9 +110,7 @@ class _Console:
 
     def _within(self, launch: Launch, line: str, text: str) -> bool:
         """Take a line of the current launch. False if it is none."""
-        if text.startswith("Section: "):
-            self.section, self.table = text.removeprefix("Section: "), ""
-        elif text.startswith("Table Name : "):
+        if text.startswith("Table Name : "):
             self.table = text.removeprefix("Table Name : ")
         elif spans := ruler(line):
             # Rules are set off from each other by a ruler of two parts.

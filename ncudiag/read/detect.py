@@ -24,14 +24,27 @@ _MODULES = {RAW: "wide", DETAILS: "details", GUI: "gui", SOURCE: "source", SESSI
 _MODULES |= dict.fromkeys((NVPROF_METRICS, NVPROF_EVENTS, NVPROF_TIMES), "nvprof")
 # The first line of each form that is aligned text. Of a long line, the start and the end are looked at.
 _TEXT_FORMS = (
-    (CONSOLE, r"^\[\d+\] .*@\S+$|, Context \d+, Stream \d+(, Device \d+)?(, CC [\d.]+)?$|, Invocations \d+$"),
+    (CONSOLE, r"^\[\d+\] .*@\S+$|, Context \d+, Stream \d+(, [\w .:-]+)*$|, Invocations \d+$"),
+    (CONSOLE, r"^Section: (GPU Speed Of Light|Command line profiler|[\w ]+ (Analysis|Statistics)$|Occupancy$)"),
     (SESSION, r"^(Launch Settings|Session Info)$"),
     (SOURCE, r"^File Path: |^Kernel Name {2,}\S|^Line No {2,}Source"),
     (NVPROF_METRICS, r"^Invocations +Metric Name "),
     (NVPROF_EVENTS, r"^Invocations +Event Name "),
     (NVPROF_TIMES, r"Time\(%\) +Time +Calls +Avg |^Start +Duration +Grid Size "),
 )
-_TEXT_WORDS = ("@", ", Context ", "Invocations", "Settings", "Info", "Path: ", "Name ", "No ", "Time(%)", "Start ")
+_TEXT_WORDS = (
+    "Section: ",
+    "@",
+    ", Context ",
+    "Invocations",
+    "Settings",
+    "Info",
+    "Path: ",
+    "Name ",
+    "No ",
+    "Time(%)",
+    "Start ",
+)
 _ENDS = 100
 
 

@@ -8,6 +8,7 @@ from ncudiag.launch import Dim3, Launch
 from ncudiag.metrics import roles
 from ncudiag.read.table import KERNEL_COLUMNS, whole_number
 
+UNNAMED = "(unnamed)"
 NO_ID = -1
 """Until the launch gets its position in the file."""
 
@@ -40,7 +41,7 @@ class Identity:
             for field, names in _FIELDS.items()
             if (found := next((name for name in names if name in keys), None))
         }
-        self._kernels = [keys.index(name) for name in KERNEL_COLUMNS if name in keys]
+        self._kernels = [keys.index(name) for name in (*KERNEL_COLUMNS, "name") if name in keys]
         self._ranges = [index for index, name in enumerate(keys) if _NVTX_COLUMN in name]
         # Start/stop ranges cross threads, so they count as outside a thread's stack.
         self._ranges.sort(key=lambda index: "startstop" not in keys[index])
@@ -51,7 +52,7 @@ class Identity:
 
     def launch(self, cells: list[str]) -> Launch:
         text = {field: cells[index].strip() for field, index in self._fields.items()}
-        names = [name for index in self._kernels if (name := cells[index].strip())] or ["(unnamed)"]
+        names = [name for index in self._kernels if (name := cells[index].strip())] or [UNNAMED]
         number, device = whole_number(text.get("id", "")), text.get("device", "")
         index = whole_number(device)
         ranges = [name for column in self._ranges for name in _range_names(cells[column], self._has_domain)]

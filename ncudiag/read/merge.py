@@ -11,8 +11,8 @@ from ncudiag.errors import ExportError
 from ncudiag.launch import Instruction, Launch
 from ncudiag.metrics import roles
 from ncudiag.read.files import Contents, Part
-from ncudiag.read.identity import complete
-from ncudiag.read.source import UNNAMED, with_instructions
+from ncudiag.read.identity import UNNAMED, complete
+from ncudiag.read.source import with_instructions
 from ncudiag.read.table import CONSOLE, DETAILS, GUI, NVPROF_EVENTS, NVPROF_METRICS, NVPROF_TIMES, RAW, SOURCE
 
 # Where pages share a metric, the one that prints more digits wins.

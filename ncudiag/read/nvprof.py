@@ -8,7 +8,7 @@ from ncudiag.metrics import roles
 from ncudiag.metrics.labels import metric_names
 from ncudiag.read import limits
 from ncudiag.read.detect import starts_table
-from ncudiag.read.identity import NO_ID, board_name, dimensions
+from ncudiag.read.identity import NO_ID, UNNAMED, board_name, dimensions
 from ncudiag.read.page import Page
 from ncudiag.read.table import Header, Table, key, whole_number
 from ncudiag.read.units import nvprof_unit
@@ -62,7 +62,7 @@ def _launch(row: dict[str, str], metrics: dict[str, float]) -> Launch:
     return Launch(
         id=NO_ID,
         # A trace adds the launch's correlation ID to the name.
-        kernel=re.sub(r" \[\d+\]$", "", row.get("kernel") or row.get("name") or "(unnamed)"),
+        kernel=re.sub(r" \[\d+\]$", "", row.get("kernel") or row.get("name") or UNNAMED),
         metrics=metrics,
         device=board_name(row.get("device", "")),
         grid=dimensions(row.get("grid") or " ".join(row.get(f"grid{axis}", "") for axis in "xyz")),

@@ -10,12 +10,10 @@ from ncudiag.metrics.source_columns import COUNTERS, STALL_LABELS, TOTALS, sampl
 from ncudiag.read import limits
 from ncudiag.read.aligned import ruled_rows
 from ncudiag.read.detect import starts_table
-from ncudiag.read.identity import NO_ID
+from ncudiag.read.identity import NO_ID, UNNAMED
 from ncudiag.read.page import Page
 from ncudiag.read.table import SOURCE, Header, Table, key, whole_number
 from ncudiag.read.units import Unit
-
-UNNAMED = "(unnamed)"
 
 _COUNTER_COLUMNS = {key(label): counter for counter, labels in COUNTERS.items() for label in labels}
 _STALL_COLUMNS = {
@@ -24,6 +22,7 @@ _STALL_COLUMNS = {
 _ADDRESS = re.compile(r"(?:0x)?[0-9a-f]{1,16}", re.IGNORECASE)
 _LINE_ROW = re.compile(r'"\d+","')
 _TITLE = re.compile(r"(File Path|File Name|Function Name): (.*)")
+_SOURCE_WITHIN = 4  # columns of a header
 _TITLES = ("filepath", "filename", "functionname", "kernelname")
 _LIBRARY_HEADER = re.compile(r"/(?:cuda[^/]*|targets/[^/]+|usr|CUDA/v[\d.]+)/include/")
 
@@ -64,7 +63,7 @@ class _Source:
         name = key(cells[0][:40])
         if name in _TITLES and len(cells) > 1:
             self._title(name, cells[1].strip())
-        elif name in ("lineno", "address", "") and "source" in map(key, cells[1:3]):
+        elif not name.isdigit() and "source" in map(str.lower, cells[:_SOURCE_WITHIN]):
             self.keys = [key(cell) for cell in cells]
             self.counters = [(i, _COUNTER_COLUMNS[k]) for i, k in enumerate(self.keys) if k in _COUNTER_COLUMNS]
             self.stalls = [(i, _STALL_COLUMNS[k]) for i, k in enumerate(self.keys) if k in _STALL_COLUMNS]
@@ -94,7 +93,7 @@ class _Source:
             self.page.hint = "This source view has no counters. Export it with --print-source cuda,sass."
             return
         column = self.keys.index("address")
-        address = cells[column].strip()
+        address = cells[column].replace(" ", "")
         # The console puts line numbers and addresses in one column.
         number = whole_number(cells[0]) if column or not address.lower().startswith("0x") else None
         if number is not None and self.file is not None:

@@ -94,7 +94,12 @@ def _form(cells: list[str]) -> str | None:
     if has(("device", "context", "stream", "kernel")) and not any("__" in cell for cell in cells):
         return NVPROF_METRICS
     has_kernel = not set(KERNEL_COLUMNS).isdisjoint(keys)
-    if has_kernel or has(("id", "processid")) or has(("id", "metricunit")) or ("id" in keys and _rolled_up(cells)):
+    if (
+        has_kernel
+        or has(("id", "processid"))
+        or has(("id", "metricunit"))
+        or (("id" in keys or "name" in keys) and _rolled_up(cells))
+    ):
         if "metricname" in keys:
             return DETAILS
         if keys[0] in ("kernelname", "functionname") and len(filled) == len(("label", "name")):
@@ -143,7 +148,7 @@ class Table:
         return next((self.keys.index(each) for each in keys if each in self.keys), None)
 
     def units_row(self) -> list[str] | None:
-        """The row of units under the header, which names no kernel. The header's own repeat ends the table."""
+        """The row of units under the header, which names no kernel. None if the launches start at once."""
         for line in self.page.lines:
             cells = self.cells(line)
             if not any(cell.strip() for cell in cells) and len(cells) < self.needed:
@@ -205,6 +210,9 @@ class Table:
             cells = self.cells(line)
         if page.unterminated and not self.ends_whole(line, cells):
             return None
+        if self.header.quoted and self.needed < self.width and line.endswith('",'):
+            # The comma that ends a metric's row on the details page opens no field.
+            cells.pop()
         if len(cells) < self.needed or any(cells[self.width :]):
             page.damaged(f"has {len(cells):,} fields where the header has {self.width:,}")
             return None

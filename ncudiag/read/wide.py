@@ -3,9 +3,10 @@
 import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain, compress, islice
+from itertools import chain, compress, islice, repeat
 from math import nan
-from operator import eq
+from operator import eq, is_
+from typing import Any
 
 from ncudiag.launch import Launch
 from ncudiag.metrics import roles
@@ -17,7 +18,7 @@ from ncudiag.read.units import parse_unit
 
 _WITH_UNIT = re.compile(r"(.*?)\s?(?:\[([^][]*)\](?: \(.*\))?|\((%|[\w/]{1,16})\))")
 _LONGEST_LABEL = 500
-_NUMBERS_KEPT = 200_000
+_LAUNCHES_REMEMBERED = 8
 _LAUNCHES_AS_DICTS = 256
 
 
@@ -38,6 +39,10 @@ class Row(Mapping[str, float]):
 
     def __iter__(self) -> Iterator[str]:
         return compress(self._index, map(eq, self._values, self._values))
+
+    def measured(self) -> Iterator[float]:
+        """As `values`, without a look-up for each."""
+        return compress(self._values, map(eq, self._values, self._values))
 
     def __len__(self) -> int:
         return sum(map(eq, self._values, self._values))
@@ -79,29 +84,23 @@ class Columns:
         return nan if value is None else value
 
     def launches(self, rows: Iterable[list[str]]) -> Iterator[Launch]:
-        # Most cells repeat from launch to launch: zeros, and the device's attributes.
+        # Most cells repeat from launch to launch: zeros, and the device's attributes. The first launches show which.
         known: dict[tuple[int, bool], dict[str, float]] = {}
-        caches = [
-            known.setdefault((exponent, name in roles.LISTS), {"": nan})
-            for name, exponent in zip(self.names, self.exponents, strict=True)
-        ]
-        read = self.page.numbers.read
+        kinds = [(exponent, name in roles.LISTS) for name, exponent in zip(self.names, self.exponents, strict=True)]
+        caches = [known.setdefault(kind, {"": nan}) for kind in kinds]
+        read, places = self.page.numbers.read, range(len(kinds))
         for count, cells in enumerate(rows):
             launch = self.identity.launch(cells)
             texts = list(map(cells.__getitem__, self.positions))
-            values = array("d")
-            for place, value in enumerate(map(dict.get, caches, texts)):
-                if value is None:
-                    text = texts[place]
-                    value = None if self.names[place] in roles.LISTS else read(text, self.exponents[place])
-                    if value is None:
-                        value = self.value(launch, place, text)
-                    else:
-                        caches[place][text] = value
-                values.append(value)
-            for cache in known.values():
-                if len(cache) > _NUMBERS_KEPT:
-                    cache.clear()
+            found: list[Any] = list(map(dict.get, caches, texts))
+            for place in compress(places, map(is_, found, repeat(None))):
+                text, (exponent, is_list) = texts[place], kinds[place]
+                if is_list or (value := read(text, exponent)) is None:
+                    value = self.value(launch, place, text)
+                elif count < _LAUNCHES_REMEMBERED:
+                    caches[place][text] = value
+                found[place] = value
+            values = array("d", found)
             if count < _LAUNCHES_AS_DICTS:
                 launch.metrics = dict(compress(zip(self.names, values, strict=True), map(eq, values, values)))
             else:

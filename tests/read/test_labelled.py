@@ -164,3 +164,19 @@ def test_a_console_summary(read):
 def test_console_output_after_grep(read):
     lines = (line for line in exports.CONSOLE.splitlines() if "Context" in line or "Duration" in line)
     assert values(read("\n".join(lines) + "\n")) == [{DURATION: 12_500}, {}]
+
+
+def test_an_excerpt_without_the_launches_own_lines(read):
+    table = exports.CONSOLE[exports.CONSOLE.index("    Section") : exports.CONSOLE.index("    OPT")]
+    run = read(table + table.replace("12.50", "13.50"))
+    assert [each[DURATION] for each in values(run)] == [12_500, 13_500]
+
+
+def test_a_launchs_line_may_say_more_than_is_known(read):
+    run = read(exports.CONSOLE.replace("CC 9.0", "CC 9.0, Graph Node 12"))
+    assert [(each.grid, each.compute_capability) for each in run.launches] == [((96, 2, 1), "9.0"), ((8, 1, 1), "9.0")]
+
+
+def test_a_row_that_lost_a_field_does_not_shift_into_other_columns(read):
+    run = read(details(timed("12.50")).replace('"us",', ""))
+    assert values(run) == [{CYCLES: 24_750}] and "line 2 has 14 fields" in run.warnings[0]

@@ -128,3 +128,8 @@ def test_pages_of_separate_runs_merge_with_a_warning(read):
 def test_pages_of_other_captures_are_refused(refusal, other, why):
     message = refusal(raw(), other)
     assert "not pages of one capture" in message and why in message
+
+
+def test_the_guis_source_view_joins_a_single_launch(read):
+    page = '#,Address,Source,Instructions Executed\n1,00007f00 00000010,"  MOV R1, R2","1,024"\n'
+    assert read(raw((1, 1024), columns=COUNTED), page).launches[0].opcodes == {"MOV": 1024}
