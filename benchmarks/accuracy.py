@@ -17,7 +17,8 @@ from benchmarks.ncu_rules import ncu_claim
 from ncudiag.render.text import table
 
 CAPTURES = Path(__file__).parent / "captures"
-SETS = ("planted", "realistic", "holdout")
+SETS = ("planted", "variants", "realistic", "holdout")
+RECORDED_BLIND = ("realistic", "holdout")
 # All as shares of the run time that a fix removes.
 WORTH_FIXING = 0.15
 WORTHLESS = 0.08
@@ -159,7 +160,9 @@ def main() -> None:
     for name in SETS:
         tools = {"ncudiag": current, "ncudiag, blind": blind, "ncu's rules": ncu}
         lines += [
-            _line(name, title, score(name, tool)) for title, tool in tools.items() if tool != blind or name != "planted"
+            _line(name, title, score(name, tool))
+            for title, tool in tools.items()
+            if tool != blind or name in RECORDED_BLIND
         ]
     print(table(["Set", "Tool", "Top cause", "Gain error", "False alarms", "In range", "Range width"], lines))
     print("\nGains are in points of run time.")

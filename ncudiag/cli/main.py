@@ -12,6 +12,7 @@ from ncudiag.render.text import plain
 from ncudiag.version import __version__
 
 BAD_INPUT = 2
+INTERNAL_ERROR = 70
 INTERRUPTED = 130
 BROKEN_PIPE = 141
 
@@ -48,7 +49,7 @@ class _Commands(click.Group):
         return command
 
     def invoke(self, ctx: click.Context) -> Any:
-        # click would exit 1 on the last two, which here means that a gate failed.
+        # click would exit 1 on all but the first of these, which here means that a gate failed.
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -60,6 +61,13 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             ctx.exit(INTERRUPTED)
+        except (click.ClickException, click.Abort, click.exceptions.Exit):
+            raise
+        except Exception as error:
+            if os.environ.get("NCUDIAG_TRACEBACK"):
+                raise
+            click.echo(f"Error: a bug in ncudiag: {plain(repr(error))}. NCUDIAG_TRACEBACK=1 shows where.", err=True)
+            ctx.exit(INTERNAL_ERROR)
 
 
 @click.group("ncudiag", cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

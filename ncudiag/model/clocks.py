@@ -38,7 +38,8 @@ def clock_state(q: Mapping[str, float], chip: Chip | None, capture: Capture) -> 
     rated_memory = _mhz(q, "rated_memory_hz") or (chip.memory_mhz if chip else None)
     tensor_load = max(q.get("busy_tensor", 0.0), q.get("busy_tensor_async", 0.0))
     # FP64 matrix work keeps the same pipe busy at a fraction of the power: a 91% busy DGEMM held the rated clock.
-    hungry = tensor_load - q.get("busy_tensor_fp64", 0.0) >= POWER_HUNGRY_TENSOR_LOAD
+    # Blackwell's tc pipe can be busy dispatching while the multipliers, which draw the power, idle.
+    hungry = q.get("busy_tensor", tensor_load) - q.get("busy_tensor_fp64", 0.0) >= POWER_HUNGRY_TENSOR_LOAD
     mode, witness = _stated_mode(capture)
     # With no pipe metrics, a busy SM on a board known to slow down for tensor work may be doing just that.
     suspect = (

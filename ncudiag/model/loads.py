@@ -27,6 +27,12 @@ SAME_ADDRESS_CYCLES = 3.0
 AGREEMENT = 0.05
 # DRAM fetches this many times the sectors that missed only when they have no wanted neighbour.
 OVERFETCH = 1.3
+# The whole chip starts one block in this many SM cycles: 2 ** 18 empty blocks take an H100 158 us. No counter
+# shows it, and other chips are taken to be alike.
+CYCLES_PER_BLOCK = 1.19
+# A request with no more sectors than this leaves most of its line, and of a DRAM row, unused.
+SCATTERED_SECTORS = 2.0
+WHOLE_SECTORS = 0.9
 _ASYNC_OPCODES = ("HGMMA", "QGMMA", "IGMMA", "UTC")
 
 
@@ -56,6 +62,8 @@ def unit_loads(q: Quantities, chip: Chip | None) -> dict[str, float]:
         hot = q["busiest_atomic"] > HOT_SLICE * loads.get("atomic", 0.0)
         loads["atomic"] = min(q["busiest_atomic"] * (SAME_ADDRESS_CYCLES if hot else 1), 1.0)
     _add_unnamed_sm_unit(loads, q)
+    if loads and "grid_size" in q and "cycles" in q:
+        loads["dispatch"] = min(q["grid_size"] * CYCLES_PER_BLOCK / q["cycles"], 1.0)
     return loads
 
 
@@ -93,6 +101,20 @@ def scattered_chunk_bytes(q: Quantities) -> float | None:
     if overfetch < OVERFETCH:
         return None
     return SECTOR_BYTES * q["l2_read_sectors"] / requests * overfetch
+
+
+def scattered_write_ns(q: Quantities, chip: Chip | None) -> float | None:
+    """What DRAM would need beyond a stream, if the small whole pieces that the stores write lie far apart."""
+    written, requests = q.get("l2_write_sectors"), q.get("l2_write_requests")
+    peak = chip and chip.dram_bytes_per_second(q.get("memory_hz", 0) / 1e6)
+    if not (chip and peak and written and requests) or q.get("store_sector_use", 0.0) < WHOLE_SECTORS:
+        return None
+    # Narrow stores also send few sectors at a time, but with one request each.
+    if written > SCATTERED_SECTORS * requests or requests <= 2 * q.get("store_requests", requests):
+        return None
+    chunk = SECTOR_BYTES * written / requests
+    slower = dram.fetched_bytes(chip, chunk) / chunk / dram.efficiency(chip, chunk, 1.0) - 1 / chip.dram_efficiency
+    return max(0.0, slower) * q.get("dram_write_bytes", 0.0) / peak * NS_PER_S
 
 
 def shared_part_of_l1(q: Quantities, loads: dict[str, float]) -> float | None:

@@ -7,7 +7,14 @@ from ncudiag.launch import Launch
 from ncudiag.metrics.catalogue import STALL_REASONS
 from ncudiag.metrics.quantities import NS_PER_S, Quantities
 from ncudiag.model import delays
-from ncudiag.model.loads import implied_duration_ns, instruction_shares, is_asynchronous, sustained, unit_loads
+from ncudiag.model.loads import (
+    implied_duration_ns,
+    instruction_shares,
+    is_asynchronous,
+    scattered_write_ns,
+    sustained,
+    unit_loads,
+)
 from ncudiag.model.shape import Shape, launch_shape
 from ncudiag.model.work import Work
 
@@ -23,6 +30,9 @@ LIGHT_LOAD_SLOWDOWN = 1.5
 # A shared load or an XU result takes about 30 cycles to come back, and holds its pipe for 2.
 SHORT_LATENCY_OVER_INTERVAL = 15.0
 FULL, ROOMY = 0.95, 0.65
+STARVED = 0.9
+# Between short blocks, about a quarter of the warp slots stand empty.
+USUAL_FILL = 0.75
 # Texture fetches are not among the counted loads.
 TEXTURED = 0.01
 _STALL_SHARES = [(reason, f"stall_share_{reason}") for reason in STALL_REASONS]
@@ -45,6 +55,8 @@ class Measured:
     duration_ns: float
     """NOMINAL_NS if unknown."""
     work: Work
+    scattered_write_ns: float = 0.0
+    """The part of DRAM's demand that comes from opening a row for every small write."""
     modelled_ns: float = 0.0
 
     def load(self, *units: str) -> float:
@@ -75,14 +87,24 @@ def measure(launch: Launch, q: Quantities, chip: Chip | None) -> Measured:
     running_ns = ns - launch_ns
     work = Work({}, {}, launch_ns, _spread(q, shape, ns / running_ns), asynchronous=is_asynchronous(q, launch))
     work.demand = {unit: min(load * ns / sustained(unit, q, chip), running_ns) for unit, load in loads.items()}
+    # Pieces that merge in the L2 look the same, but then the launch is quicker than scattered ones would allow.
+    scatter_ns = scattered_write_ns(q, chip) if known_ns and "dram" in loads else None
+    if scatter_ns and work.demand["dram"] + scatter_ns <= running_ns:
+        work.demand["dram"] += scatter_ns
+    else:
+        scatter_ns = 0.0
     # No SM can be busier than it is active.
     work.spread = min(1.0, work.spread * max(1.0, (work.floor_ns() - launch_ns) / running_ns))
     stalls = {reason: q[name] for reason, name in _STALL_SHARES if name in q}
-    found = Measured(launch, q, chip, shape, loads, instruction_shares(q, loads, chip), stalls, ns, work)
+    found = Measured(launch, q, chip, shape, loads, instruction_shares(q, loads, chip), stalls, ns, work, scatter_ns)
     if has_stalls(found):
         _delays_from_stalls(found, known_ns is not None)
     else:
         work.delay = {"unseen": unexplained_ns(found) * work.spread * _slack(found)}
+    if shape and "achieved_warps" in q and found.load("dispatch") >= STARVED:
+        # The SMs are short of blocks, not slow: with their slots filled, the same waits would overlap.
+        filled = min(1.0, q["achieved_warps"] / (USUAL_FILL * shape.resident_warps))
+        work.delay = {kind: each * filled for kind, each in work.delay.items()}
     found.modelled_ns = max(work.time_ns(), ns * LEAST_SPREAD)
     return found
 

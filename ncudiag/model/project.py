@@ -153,7 +153,7 @@ def _width_ratio(unit: str, found: Measured, here: Chip, there: Chip) -> float:
     sms = (there.sms or 1) / (here.sms or 1)
     if unit == "dram":
         return (there.bus_bits or 1) * there.dram_efficiency / ((here.bus_bits or 1) * here.dram_efficiency)
-    if unit == "atomic":
+    if unit in ("atomic", "dispatch"):
         return 1.0
     if unit == "l2":
         # Within an architecture the slices are alike, so capacity counts them. Else the L2 is sized to feed the

@@ -96,7 +96,9 @@ class Work:
         exponent, throughput, latency = self.exponent(), self.throughput_ns(), self.latency_ns()
         # A warp's own issue cycles stand in both terms, and count once.
         own = min(self.delay.get("issue", 0.0) / self.spread, throughput, latency)
-        return self.launch_ns + float((throughput**exponent + latency**exponent - own**exponent) ** (1 / exponent))
+        longest = max(throughput, latency) or 1.0
+        total = (throughput / longest) ** exponent + (latency / longest) ** exponent - (own / longest) ** exponent
+        return self.launch_ns + longest * float(total ** (1 / exponent))
 
     def after(self, change: Change, extent: float = 1.0) -> "Work":
         """The work with the change made. An extent below 1 makes less of it, above 1 more."""

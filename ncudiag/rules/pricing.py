@@ -22,7 +22,7 @@ def can_price(found: Measured, detection: Detection) -> bool:
     """The units that the change relieves were measured; or, for a change of shape or latency, their rivals."""
     if detection.change.launch < 1:
         return True
-    relieved = detection.change.demand.keys() - {"dispatch"}
+    relieved = detection.change.demand.keys()
     if relieved:
         return not relieved.isdisjoint(found.loads)
     return "dram" in found.loads or "l2" in found.loads

@@ -33,6 +33,8 @@ WHAT_HELPS = {
 
 def verdict(found: Measured, limiter: str | None, *, fixable: bool, complete: bool) -> tuple[str, bool]:
     unit = busiest_unit(found.work, found)
+    if limiter == "launch-overhead" and found.load("dispatch") >= LIMITING:
+        return "Limited by the rate at which blocks start: each block needs more work.", False
     if limiter == "launch-overhead":
         return "Limited by launch overhead: the kernel is too short to tune alone.", False
     if unit is None:

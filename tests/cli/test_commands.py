@@ -159,3 +159,11 @@ def test_the_demo_runs_twice(cli, tmp_path):
 )
 def test_short_names(kernel, short):
     assert short_name(kernel) == short
+
+
+def test_a_bug_does_not_look_like_a_failed_gate(cli, monkeypatch):
+    monkeypatch.delenv("NCUDIAG_TRACEBACK")
+    monkeypatch.setattr("ncudiag.analysis.diagnose", lambda *_, **__: 1 / 0)
+    result = cli("diagnose", TRANSPOSE)
+    assert result.exit_code == 70
+    assert "a bug in ncudiag: ZeroDivisionError" in result.stderr

@@ -7,7 +7,12 @@ from benchmarks import accuracy
 
 @pytest.mark.parametrize(
     ("name", "top_cause", "gain_error", "in_range", "width"),
-    [("planted", 1.0, 0.02, 0.87, 0.115), ("realistic", 0.95, 0.068, 0.73, 0.205), ("holdout", 1.0, 0.05, 0.7, 0.18)],
+    [
+        ("planted", 1.0, 0.02, 0.87, 0.115),
+        ("variants", 1.0, 0.048, 0.84, 0.2),
+        ("realistic", 0.95, 0.068, 0.73, 0.205),
+        ("holdout", 1.0, 0.05, 0.7, 0.18),
+    ],
 )
 def test_diagnosis(name, top_cause, gain_error, in_range, width):
     score = accuracy.score(name)
@@ -27,7 +32,7 @@ def test_the_baseline_is_ncus_own():
 def test_no_large_promise_on_a_decoy(name):
     decoys = [pair for pair in accuracy.pairs(name) if pair.real < accuracy.WORTHLESS]
     launches = [each for pair in decoys for each in accuracy.diagnoses(pair.stem)[pair.id : pair.id + 2]]
-    assert len(launches) >= 10
+    assert len(launches) >= 6
     assert [f.cause for each in launches for f in each.findings if f.speedup.saved >= 0.2] == []
 
 

@@ -8,12 +8,15 @@ from ncudiag.rules.source import by_weight
 LEAST_LOSS = 0.8
 # Well-converged code still predicates off about a tenth of its lanes, at bounds checks and selects.
 USUAL_PREDICATION = 0.9
+# A special function scales subnormal inputs and results with this many instructions, which nearly never run.
+FIX_UPS = 2
 _PER_INSTRUCTION = ("issue", "sm", "fma", "imad", "alu", "fp16", "fp64", "xu", "lsu", "uniform", "branch", "adu")
 
 
 def check(found: Measured) -> Detection | None:
     q = found.q
-    lanes = min(q["active_lanes"], q.get("working_lanes", WARP_SIZE) / USUAL_PREDICATION)
+    usual = max(USUAL_PREDICATION / 2, USUAL_PREDICATION - FIX_UPS * found.mix.get("xu", 0.0))
+    lanes = min(q["active_lanes"], q.get("working_lanes", WARP_SIZE) / usual)
     # In an asynchronous pipeline one elected lane issues the copies and multiplies, by design.
     if lanes > LEAST_LOSS * WARP_SIZE or found.work.asynchronous:
         return None

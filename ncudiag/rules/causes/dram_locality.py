@@ -1,5 +1,5 @@
 from ncudiag.metrics.catalogue import SECTOR_BYTES
-from ncudiag.model.loads import scattered_chunk_bytes, sustained
+from ncudiag.model.loads import SCATTERED_SECTORS, scattered_chunk_bytes, sustained
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import Change
 from ncudiag.rules.changes import loaded, remaining, scaled
@@ -7,12 +7,37 @@ from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
 from ncudiag.rules.source import by_stall
 
 SECTORS_PER_LINE = 4
-# A load that spreads over lines with half of each unused has left the stream.
-SCATTERED_SECTORS = 2.0
 MOSTLY_MISSES = 0.5
+ADVICE = (
+    "Make the unit of randomness larger: sort or bucket the indices, or keep what is used together in runs of 256 "
+    "bytes or more."
+)
+TRITON = "Gather and scatter whole rows of 256 bytes or more, or sort the indices first."
 
 
 def check(found: Measured) -> Detection | None:
+    return _reads(found) or _writes(found)
+
+
+def _writes(found: Measured) -> Detection | None:
+    if not found.scattered_write_ns:
+        return None
+    q = found.q
+    written, requests, reads = q["l2_write_sectors"], q["l2_write_requests"], q["l2_read_requests"]
+    lookups = (written / SECTORS_PER_LINE + reads) / (requests + reads)
+    return Detection(
+        (
+            f"Writes reach the L2 in pieces of {SECTOR_BYTES * written / requests:.0f} bytes, and DRAM is too slow "
+            "for a stream.",
+        ),
+        ADVICE,
+        Change({"dram": remaining(found.scattered_write_ns, found.work.demand["dram"]), "l2": min(1.0, lookups)}),
+        ESTIMATED,
+        TRITON,
+    )
+
+
+def _reads(found: Measured) -> Detection | None:
     q = found.q
     requests, read = q["l2_read_requests"], q["l2_read_sectors"]
     # The L2 counts the unwanted half of a 64-byte fetch as a miss too.
@@ -37,24 +62,23 @@ def check(found: Measured) -> Detection | None:
         )
     return Detection(
         tuple(evidence),
-        "Make the unit of randomness larger: sort or bucket the indices, or store what is read together in runs of "
-        "256 bytes or more.",
+        ADVICE,
         Change({"dram": dram} | scaled(min(1.0, lookups), "l2", "crossbar")),
         COUNTED if overfetched else ESTIMATED,
-        "Gather whole rows of 256 bytes or more, or sort the indices first.",
+        TRITON,
     )
 
 
 RULE = Rule(
     "dram-locality",
-    "Scattered DRAM reads",
+    "Scattered DRAM access",
     check,
     needs=(("l2_read_miss_sectors", "l2_read_requests", "l2_read_sectors", "dram_read_bytes"),),
     uses=("load_requests", "l2_write_requests", "dram_write_bytes"),
     only_if=loaded("dram", "l2"),
     explains=("memory-latency", "low-occupancy"),
     locate=by_stall("long_scoreboard"),
-    what="Reads use whole sectors, but each comes from a different place.",
+    what="Reads or writes use whole sectors, but each lies at a different place.",
     why="DRAM fetches at least 64 bytes at a time and can open only so many rows a second, and the L2 spends a "
     "lookup on every piece.",
     fix="Sort or bucket the indices, or lay the data out so that what is read together lies together.",

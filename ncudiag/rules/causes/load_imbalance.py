@@ -1,4 +1,4 @@
-from ncudiag.model.measured import Measured
+from ncudiag.model.measured import Measured, has_stalls
 from ncudiag.model.work import DELAYS, Change
 from ncudiag.rules.changes import has_slack, scaled
 from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
@@ -20,8 +20,9 @@ def check(found: Measured) -> Detection | None:
     expected_warps = shape.busiest_sm_blocks / shape.waves * shape.block_warps
     filled = q.get("achieved_warps", expected_warps) / expected_warps
     life = q.get("active_cycles", 0.0) / shape.waves
-    # Schedulers favour old warps, so in a busy SM equal warps finish one by one as well.
-    thin = filled < THIN and life > LONG_LIVED_CYCLES and not found.work.asynchronous
+    # Schedulers favour old warps, so in a busy SM equal warps finish one by one as well. So do warps
+    # behind a queue, which only the stalls can rule out.
+    thin = filled < THIN and has_stalls(found) and not found.work.asynchronous
     if life <= LONG_LIVED_CYCLES or (even >= EVEN and not thin):
         return None
     evidence = []

@@ -1,15 +1,16 @@
 from ncudiag.chips.occupancy import next_step
-from ncudiag.model.measured import Measured, has_stalls
+from ncudiag.model.measured import STARVED, Measured, has_stalls
 from ncudiag.model.stalls import stall_sentence
 from ncudiag.model.work import DELAYS, Change
 from ncudiag.rules.changes import scaled
-from ncudiag.rules.rule import COUNTED, ESTIMATED, GUESSED, Detection, Rule
+from ncudiag.rules.rule import COUNTED, GUESSED, Detection, Rule
 from ncudiag.rules.source import by_stall
 
 # Above this, the few warps that could be added hide little.
 LOW = 0.6
-# Registers and tiles hold live data, so a fix seldom does more than double the warps without spilling.
-REGISTER_STEP = 2.0
+# Registers hold live data, so a fix seldom does more than triple the warps without spilling.
+REGISTER_STEP = 3.0
+USUAL_BLOCK = 256
 # Tensor-core kernels hide latency with deep pipelines, and spend their registers and shared memory on that.
 PIPELINED = 0.25
 
@@ -19,6 +20,8 @@ def check(found: Measured) -> Detection | None:
     if not (chip and shape):
         return _without_shape(found)
     warps = shape.blocks_per_sm * shape.block_warps
+    if found.load("dispatch") >= STARVED and q["block_size"] < USUAL_BLOCK:
+        return _tiny_blocks(found, warps / chip.max_warps)
     if warps > LOW * chip.max_warps or shape.busiest_sm_blocks <= shape.blocks_per_sm:
         return None
     if found.work.asynchronous or found.load("tensor") >= PIPELINED:
@@ -36,16 +39,25 @@ def check(found: Measured) -> Detection | None:
         "registers": f"{q.get('registers', 0):.0f} registers a thread",
         "shared": f"{q.get('shared_bytes', 0) / 1024:.1f} KiB of shared memory a block",
     }.get(shape.capped_by, f"Blocks of {q['block_size']:.0f} threads")
-    fewer_blocks = {"dispatch": 1 / gain} if shape.capped_by == "blocks" else {}
     return Detection(
         (
             f"{resource} leave room for {warps} of {chip.max_warps} warps.",
             *stall_sentence(found, "long_scoreboard", "short_scoreboard", "wait"),
         ),
         _advice(found),
-        Change(fewer_blocks, scaled(1 / gain, *DELAYS)),
-        GUESSED if not has_stalls(found) else ESTIMATED if shape.capped_by == "registers" else COUNTED,
+        Change({}, scaled(1 / gain, *DELAYS)),
+        COUNTED if has_stalls(found) and shape.capped_by != "registers" else GUESSED,
         "Raise num_warps, or lower num_stages or the block sizes.",
+    )
+
+
+def _tiny_blocks(found: Measured, occupancy: float) -> Detection:
+    threads = found.q["block_size"]
+    return Detection(
+        (f"Blocks of {threads:.0f} threads end faster than the chip can start them, so the SMs stay nearly empty.",),
+        f"Use blocks of {USUAL_BLOCK} threads, or give each thread several elements.",
+        Change({"dispatch": threads / USUAL_BLOCK}, scaled(occupancy, *DELAYS)),
+        triton="Use a larger BLOCK for each program.",
     )
 
 

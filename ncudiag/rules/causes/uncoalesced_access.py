@@ -106,7 +106,7 @@ def _behind_l1(q: Quantities, loads_needed: float, stores_needed: float, share: 
     # A request costs the L2 a tag lookup and a crossbar slot, however few sectors it carries.
     requests = q.get("l2_read_requests", 0.0) + q.get("l2_write_requests", 0.0)
     l2 = min(sectors / (read + written), sectors / SECTORS_PER_LINE / requests if requests else 1.0)
-    if not (q.get("dram_bytes") and "dram_read_bytes" in q):
+    if not (q.get("dram_bytes") and "dram_read_bytes" in q and "dram_write_bytes" in q):
         return l2, 1.0
     kept = min(q["dram_read_bytes"], loads_needed * SECTOR_BYTES)
     kept += min(q["dram_write_bytes"], stores_needed * SECTOR_BYTES) if stores_needed else q["dram_write_bytes"]
