@@ -26,7 +26,7 @@ SELECT
 FROM _private.runs r
 JOIN (
     SELECT l.run, count(DISTINCT l.kernel) AS kernels, sum(e.duration_ns * l.invocations) AS duration_ns,
-        array_to_string(list_sort(list_distinct(list(DISTINCT coalesce(l.device, v.chip)))), ', ') AS device
+        string_agg(DISTINCT coalesce(l.device, v.chip), ', ' ORDER BY coalesce(l.device, v.chip)) AS device
     FROM _private.launches l
     JOIN _private.everyday e USING (launch_key)
     LEFT JOIN _private.verdicts v USING (launch_key)

@@ -4,6 +4,8 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, compress
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -24,30 +26,34 @@ class Chunk:
 
     tables: Tables
     """`launches` (without its chunk and run), `rule_results` and `instructions`."""
+    constants: dict[str, float]
+    """The metrics that have one value in every launch."""
     names: list[str]
+    """The other metrics."""
     values: NDArray[np.float64]
-    """Launches by names. NaN is missing."""
+    """Those by launches. NaN is missing."""
 
     def __len__(self) -> int:
-        return len(self.values)
+        return len(self.tables["launches"])
 
     def metrics(self, among: Collection[str] | None = None) -> Iterator[dict[str, float]]:
-        missing = np.isnan(self.values)
-        wanted = [i for i in np.flatnonzero(~missing.all(axis=0)).tolist() if among is None or self.names[i] in among]
-        names = [self.names[i] for i in wanted]
-        gaps = [self.names[wanted[i]] for i in np.flatnonzero(missing[:, wanted].any(axis=0))]
-        for row in self.values[:, wanted]:
-            found = dict(zip(names, row.tolist(), strict=True))
+        wanted = [i for i, name in enumerate(self.names) if among is None or name in among]
+        names, values = [self.names[i] for i in wanted], self.values[wanted]
+        gaps = [names[i] for i in np.flatnonzero(np.isnan(values).any(axis=1))]
+        blank = {name: value for name, value in self.constants.items() if among is None or name in among}
+        blank |= dict.fromkeys(names, 0.0)
+        for row in values.T:
+            found = blank.copy()
+            found.update(zip(names, row.tolist(), strict=True))
             for name in gaps:
-                if found[name] != found[name]:
+                if isnan(found[name]):
                     del found[name]
             yield found
 
     def metric_views(self) -> Iterator[Mapping[str, float]]:
         """The same as `metrics` in a tenth of the memory."""
-        columns = {name: i for i, name in enumerate(self.names)}
-        names = np.array(self.names, dtype=object)
-        return (_MetricRow(columns, names, row) for row in self.values)
+        places = {name: i for i, name in enumerate(self.names)}
+        return (_MetricView(self.constants, places, row) for row in self.values.T)
 
     def launches(self, metrics: Iterator[Mapping[str, float]]) -> Iterator[Launch]:
         rules, instructions = _by_launch(self.tables["rule_results"]), _by_launch(self.tables["instructions"])
@@ -89,25 +95,29 @@ def chunk_of(launches: Sequence[Launch], names: list[str], values: NDArray[np.fl
             (position, i, at.address, at.sass, at.file, at.line, at.source, _encoded(at.counters), _encoded(at.stalls))
             for i, at in enumerate(launch.instructions)
         ]
-    return Chunk(tables, list(names), values.reshape(len(launches), len(names)))
+    constant = (values == values[0]).all(axis=0)
+    constants = dict(zip(compress(names, constant), values[0, constant].tolist(), strict=True))
+    varying = ~constant & ~np.isnan(values).all(axis=0)
+    return Chunk(tables, constants, list(compress(names, varying)), np.ascontiguousarray(values.T[varying]))
 
 
-class _MetricRow(Mapping[str, float]):
-    def __init__(self, columns: dict[str, int], names: NDArray[Any], row: NDArray[np.float64]) -> None:
-        self._columns, self._names, self._row = columns, names, row
+class _MetricView(Mapping[str, float]):
+    def __init__(self, constants: dict[str, float], places: dict[str, int], row: NDArray[np.float64]) -> None:
+        self._constants, self._places, self._row = constants, places, row
 
     def __getitem__(self, name: str) -> float:
-        value: float = self._row.item(self._columns[name])
-        if value != value:
+        if name in self._constants:
+            return self._constants[name]
+        value: float = self._row.item(self._places[name])
+        if isnan(value):
             raise KeyError(name)
         return value
 
     def __iter__(self) -> Iterator[str]:
-        measured: list[str] = self._names[~np.isnan(self._row)].tolist()
-        return iter(measured)
+        return chain(self._constants, compress(self._places, (~np.isnan(self._row)).tolist()))
 
     def __len__(self) -> int:
-        return int(np.count_nonzero(~np.isnan(self._row)))
+        return len(self._constants) + int(np.count_nonzero(~np.isnan(self._row)))
 
     def __repr__(self) -> str:
         return repr(dict(self))

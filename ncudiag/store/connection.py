@@ -24,6 +24,7 @@ SHORT_WAIT_S = 5.0
 """For a holder that may never let go, such as a notebook."""
 WRITER_WAIT_S = 600.0
 """For one write of ours: far more than the largest export needs."""
+_CACHE_MB = 96
 _RETRY_S = (0.02, 0.12)
 
 Settings = dict[str, str | bool | int | float | list[str]]
@@ -85,9 +86,26 @@ def writing(path: Path, *, create: bool = False) -> Iterator[Connection]:
                 schema.upgrade(connection, version)
             yield connection
             connection.commit()
-            # The write is safe in the log by now; the next writer folds it in if this fails.
-            with suppress(duckdb.Error):
-                connection.execute("CHECKPOINT")
+            _checkpoint(connection)
+
+
+def release_memory(connection: Connection) -> None:
+    """Make DuckDB drop the blocks that it has written, which it would keep until the commit.
+
+    A lasting limit would do that too, but would fail the write of a large source page.
+    """
+    # On a cursor, where a limit that cannot be met does not end the transaction.
+    with connection.cursor() as cursor, suppress(duckdb.OutOfMemoryException):
+        try:
+            cursor.execute(f"SET memory_limit = '{_CACHE_MB}MB'")
+        finally:
+            cursor.execute("RESET memory_limit")
+
+
+def _checkpoint(connection: Connection) -> None:
+    # The write is safe in the log by now; the next writer folds it in if this fails.
+    with suppress(duckdb.Error):
+        connection.execute("CHECKPOINT")
 
 
 @contextmanager

@@ -101,15 +101,15 @@ def fetch_chunk(connection: Connection, span: Span) -> Chunk:
     ).fetchnumpy()
     constant = connection.execute(
         f"SELECT metric_key, value FROM _private.metric_constants WHERE chunk_key = {span.chunk_key}"
-    ).fetchnumpy()
+    ).fetchall()
     names = dict(connection.execute("SELECT metric_key, metric FROM _private.metric_names").fetchall())
     present = np.zeros(len(names), dtype=bool)
-    present[varying["metric_key"]] = present[constant["metric_key"]] = True
-    column_of = np.cumsum(present) - 1
-    values = np.full((span.launches, np.count_nonzero(present)), np.nan)
-    values[:, column_of[constant["metric_key"]]] = constant["value"]
-    values[np.asarray(varying["launch_key"]) - first, column_of[varying["metric_key"]]] = varying["value"]
-    return Chunk(tables, [names[key] for key in np.flatnonzero(present).tolist()], values)
+    present[varying["metric_key"]] = True
+    place_of = np.cumsum(present) - 1
+    values = np.full((np.count_nonzero(present), span.launches), np.nan)
+    values[place_of[varying["metric_key"]], np.asarray(varying["launch_key"]) - first] = varying["value"]
+    constants = {names[key]: value for key, value in constant}
+    return Chunk(tables, constants, [names[key] for key in np.flatnonzero(present).tolist()], values)
 
 
 def _spans_of_launch(connection: Connection, run: StoredRun, launch_id: int) -> list[Span]:

@@ -19,7 +19,7 @@ from ncudiag.render.text import plain
 from ncudiag.store import fetch, write
 from ncudiag.store.analysis import Analysis, everyday_tables
 from ncudiag.store.chunks import Chunk, chunk_of
-from ncudiag.store.connection import reading, writing
+from ncudiag.store.connection import reading, release_memory, writing
 from ncudiag.store.fetch import StoredRun
 from ncudiag.store.outcomes import Analyzed, Ingested, Progress
 from ncudiag.store.spool import spool
@@ -119,6 +119,7 @@ def ingest(path: Path, request: Request, progress: Progress) -> Ingested:
                 for chunk, tables in zip(_counted(chunks, "writing", count, progress), derived, strict=True):
                     write.add_chunk(connection, name, key, chunk, export.units)
                     write.add_tables(connection, key, tables)
+                    release_memory(connection)
                     key += len(chunk)
                 if request.analyze:
                     write.note_analysis(connection, name, _lasting(request.chip))

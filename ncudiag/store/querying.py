@@ -1,11 +1,13 @@
 """A user's SQL, on a connection that can only read the store or the Parquet folder."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from difflib import get_close_matches
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import duckdb
 from duckdb import DuckDBPyConnection as Connection
@@ -15,13 +17,25 @@ from ncudiag.store import parquet, schema
 from ncudiag.store.connection import reading
 from ncudiag.store.queries import named_queries
 
+if TYPE_CHECKING:
+    from pandas import DataFrame
+
+Result = TypeVar("Result")
 Parameters = Mapping[str, object] | Sequence[object] | None
 
 _NAME = re.compile(r"[\w./\\-]+")
 _WORD = re.compile(rb"\w+")
 _QUERY_WORDS = {"select", "from", "with", "values", "table", "pivot", "unpivot", "describe", "show", "summarize"}
 _PREFIXES = {"explain", "analyze", "analyse"}
-_ZONED = "TIME ZONE"
+# A read-only connection would still let a query write files, or switch on a log.
+_CONFINE = """
+SET enable_progress_bar = false;
+SET GLOBAL TimeZone = 'UTC';
+SET enable_external_access = false;
+SET lock_configuration = true;
+"""
+_MAY_BE_ZONED = re.compile("TIME ZONE|^DATETIME$")  # DuckDB 1.2 calls every timestamp DATETIME
+_INTERRUPT_AGAIN_S = 0.1
 _ROWS_AT_ONCE = 10_000
 _INSTEAD = "To save a result, redirect --format csv to a file. To change the store, use ingest, analyze or remove."
 _MISTAKES = (
@@ -32,35 +46,58 @@ _MISTAKES = (
 )
 
 
+def frame(path: Path, query: str, parameters: Parameters) -> "DataFrame":
+    with _answer(path, query, parameters, zones_as_text=False) as result:
+        return _interruptibly(result, result.df)
+
+
 @contextmanager
-def answer(path: Path, query: str, parameters: Parameters, *, zones_as_text: bool = False) -> Iterator[Connection]:
+def stream(path: Path, query: str, parameters: Parameters) -> Iterator[tuple[list[str], Iterator[Sequence[Any]]]]:
+    with _answer(path, query, parameters, zones_as_text=True) as result:
+        blocks = iter(lambda: _interruptibly(result, result.fetchmany, _ROWS_AT_ONCE), [])
+        yield [column[0] for column in result.description], chain.from_iterable(blocks)
+
+
+@contextmanager
+def _answer(path: Path, query: str, parameters: Parameters, *, zones_as_text: bool) -> Iterator[Connection]:
     """A connection with the result waiting on it."""
     text, parameters = _resolved(query, parameters)
     with parquet.reading_folder(path) if path.is_dir() else reading(path) as connection:
-        # A read-only connection still lets COPY write files.
-        if connection.execute("SELECT current_setting('enable_external_access')").fetchall()[0][0]:
-            connection.execute("SET enable_external_access = false")
-        connection.execute("SET enable_progress_bar = false; SET TimeZone = 'UTC'")
+        # Connections in one process share their settings, so an enclosing `rows` may have done this.
+        if not connection.execute("SELECT current_setting('lock_configuration')").fetchall()[0][0]:
+            connection.execute(_CONFINE)
         try:
             statement = _only_statement(connection, text)
-            result = connection.execute(statement, parameters)
-            if zones_as_text and any(_ZONED in str(column[1]) for column in result.description):
-                columns = ", ".join(_unzoned(i, *column[:2]) for i, column in enumerate(result.description, 1))
-                result = connection.execute(f"SELECT {columns} FROM ({statement}\n)", parameters)
+            result = _interruptibly(connection, connection.execute, statement, parameters)
+            if zones_as_text and any(_MAY_BE_ZONED.search(str(column[1])) for column in result.description):
+                statement = _without_zones(result, statement, parameters)
+                result = _interruptibly(connection, connection.execute, statement, parameters)
             yield result
         except _MISTAKES as error:
             raise StoreError(_explained(error)) from error
 
 
-def rows_of(result: Connection) -> Iterator[tuple[Any, ...]]:
-    while rows := result.fetchmany(_ROWS_AT_ONCE):
-        yield from rows
+def _interruptibly(connection: Connection, work: Callable[..., Result], *arguments: object) -> Result:
+    """DuckDB does not always notice Ctrl-C during a long query, so it works in a thread while this one listens."""
+    with ThreadPoolExecutor(1) as pool:
+        future = pool.submit(work, *arguments)
+        try:
+            return future.result()
+        finally:
+            while not future.done():
+                connection.interrupt()
+                wait([future], _INTERRUPT_AGAIN_S)
 
 
-def _unzoned(position: int, name: str, kind: object) -> str:
-    """DuckDB needs pytz to hand over a time with a zone, such as now()."""
-    value = f"CAST(#{position} AS VARCHAR)" if _ZONED in str(kind) else f"#{position}"
-    return value + ' AS "' + name.replace('"', '""') + '"'
+def _without_zones(result: Connection, statement: str, parameters: Parameters) -> str:
+    """The query with times that have a zone, such as now(), as text. DuckDB needs pytz to hand those over."""
+    names = [column[0].replace('"', '""') for column in result.description]
+    described = result.execute(f"DESCRIBE FROM ({statement}\n)", parameters).fetchall()
+    columns = [
+        f'#{position}{"::VARCHAR" * ("TIME ZONE" in kind)} AS "{name}"'
+        for position, (name, (_, kind, *_)) in enumerate(zip(names, described, strict=True), 1)
+    ]
+    return f"SELECT {', '.join(columns)} FROM ({statement}\n)"
 
 
 def _resolved(query: str, parameters: Parameters) -> tuple[str, Parameters]:

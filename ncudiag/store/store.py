@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from os import PathLike, fspath
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -127,18 +127,17 @@ class Store:
 
     def sql(self, query: str, parameters: "Parameters" = None) -> "DataFrame":
         """The result of a query, or of the named query of that name. Parameters fill `$name` or `?`."""
-        from ncudiag.store.querying import answer
+        from ncudiag.store.querying import frame
 
-        with answer(self.path, query, parameters) as result:
-            return result.df()
+        return frame(self.path, query, parameters)
 
-    @contextmanager
-    def rows(self, query: str, parameters: "Parameters" = None) -> Iterator[tuple[list[str], Iterator[Sequence[Any]]]]:
-        """The same as column names and a stream of Python values. Writers wait until the block ends."""
-        from ncudiag.store.querying import answer, rows_of
+    def rows(
+        self, query: str, parameters: "Parameters" = None
+    ) -> AbstractContextManager[tuple[list[str], Iterator[Sequence[Any]]]]:
+        """The same as column names and a stream of Python values. Writers wait until the `with` block ends."""
+        from ncudiag.store.querying import stream
 
-        with answer(self.path, query, parameters, zones_as_text=True) as result:
-            yield [column[0] for column in result.description], rows_of(result)
+        return stream(self.path, query, parameters)
 
     def export(
         self, folder: PathName, names: str | Sequence[str] | None = None, *, progress: Progress | None = None

@@ -42,24 +42,15 @@ def add_chunk(connection: Connection, run: str, key: int, chunk: Chunk, units: M
     """`key` is that of the chunk's first launch."""
     launches = [(row[0], key, run, *row[1:]) for row in chunk.tables["launches"]]
     add_tables(connection, key, chunk.tables | {"launches": launches})
-    by_metric = chunk.values.T
-    measured = ~np.isnan(by_metric).all(axis=1)
-    constant = (by_metric == by_metric[:, :1]).all(axis=1)
-    metric_keys = _metric_keys(connection, [(name, units.get(name)) for name in chunk.names])
-    _append(
-        connection,
-        "metric_constants",
-        [np.full(np.count_nonzero(constant), key, np.int32), metric_keys[constant], by_metric[constant, 0]],
-    )
+    keys = _metric_keys(connection, [(name, units.get(name)) for name in (*chunk.names, *chunk.constants)])
+    varying, constant = np.split(keys, [len(chunk.names)])
+    constants = np.array(list(chunk.constants.values()), dtype=np.float64)
+    _append(connection, "metric_constants", [np.full(len(constant), key, np.int32), constant, constants])
     # In key order, so that DuckDB's minimum and maximum for each block tell where a metric lies.
-    varying = np.flatnonzero(measured & ~constant)
-    varying = varying[np.argsort(metric_keys[varying])]
-    launch_keys = np.arange(key, key + len(chunk), dtype=np.int32)
-    _append(
-        connection,
-        "metric_values",
-        [np.tile(launch_keys, len(varying)), np.repeat(metric_keys[varying], len(chunk)), by_metric[varying].ravel()],
-    )
+    order = np.argsort(varying)
+    launch_keys = np.tile(np.arange(key, key + len(chunk), dtype=np.int32), len(varying))
+    metric_keys = np.repeat(varying[order], len(chunk))
+    _append(connection, "metric_values", [launch_keys, metric_keys, chunk.values[order].ravel()])
 
 
 def add_tables(connection: Connection, key: int, tables: Tables) -> None:

@@ -1,0 +1,205 @@
+"""Speed, size and memory against their targets, as ratios within one run.
+
+    python -m benchmarks.speed [--launches 10000] [--repeats 3] [--report FILE.ncu-rep] [--only ingest ...]
+
+Each figure comes from a fresh process, and is the least of its repeats. Exits 1 if a target is missed.
+"""
+
+import argparse
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
+from typing import NamedTuple
+
+from benchmarks import speed_inputs
+from ncudiag.read.ncu import find_ncu
+from ncudiag.render.text import markdown_table
+
+NCUDIAG = (sys.executable, "-m", "ncudiag")
+HEAVY_MODULES = {"pandas", "altair", "duckdb", "numpy"}
+STARTUP_REPEATS = 15
+MB = 1e6
+METRICS = ("gpu__time_duration.sum", "dram__bytes_read.sum", "sm__throughput.avg.pct_of_peak_sustained_elapsed")
+
+# Skipping the row of units lets pandas read numbers, which is its quickest.
+READ_CSV = "import sys, pandas; pandas.read_csv(sys.argv[1], skiprows=[1])"
+# Both sides leave out their imports, and print their seconds and the sum of their answer.
+QUERY_CSV = """
+import sys, time, pandas
+file, columns, *metrics = sys.argv[1:]
+start = time.perf_counter()
+frame = pandas.read_csv(file, skiprows=[1], usecols=["Kernel Name", *metrics] if columns == "some" else None)
+answer = frame.groupby("Kernel Name")[metrics].mean()
+print(time.perf_counter() - start, answer.sum().sum())
+"""
+QUERY_STORE = """
+import sys, time, pandas, ncudiag.store.querying
+file, *metrics = sys.argv[1:]
+start = time.perf_counter()
+answer = ncudiag.store.Store(file).sql(
+    "SELECT kernel, metric, avg(value) AS mean FROM metrics WHERE metric IN (?, ?, ?) GROUP BY ALL", metrics
+)
+print(time.perf_counter() - start, answer["mean"].sum())
+"""
+
+
+class Cost(NamedTuple):
+    wall_s: float
+    cpu_s: float
+    peak_mb: float
+    output: str
+
+
+class Figure(NamedTuple):
+    work: str
+    measured: str
+    value: float
+    unit: str = "x"
+    most: float | None = None
+    least: float | None = None
+
+    @property
+    def missed(self) -> bool:
+        return (self.most is not None and self.value > self.most) or self.value < (self.least or 0)
+
+    def row(self) -> list[str]:
+        target = f"at most {self.most:g}" if self.most is not None else f"at least {self.least:g}" if self.least else ""
+        result = f"{self.value:.3g}{self.unit}" + " (missed)" * self.missed
+        return [self.work, self.measured, result, target and target + self.unit]
+
+
+def cost(*command: str | Path) -> Cost:
+    with TemporaryFile("w+") as output:
+        start = time.perf_counter()
+        process = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT)
+        _, status, usage = os.wait4(process.pid, 0)
+        wall_s = time.perf_counter() - start
+        process.returncode = os.waitstatus_to_exitcode(status)
+        output.seek(0)
+        text = output.read()
+    if process.returncode:
+        raise SystemExit(f"{command} failed:\n{text}")
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    return Cost(wall_s, usage.ru_utime + usage.ru_stime, peak / MB, text)
+
+
+def least(costs: Sequence[Cost]) -> Cost:
+    """Other work on the machine only ever adds time. Memory is the most that any repeat took."""
+    walls, cpus, peaks, outputs = zip(*costs, strict=True)
+    return Cost(min(walls), min(cpus), max(peaks), outputs[0])
+
+
+class Benchmark:
+    def __init__(self, folder: Path, launches: int, repeats: int, report: Path | None) -> None:
+        self.folder, self.launches, self.repeats, self.report = folder, launches, repeats, report
+        self.few, self.many = launches // 2, launches * 5
+        self.export, self.baseline, self.ingested = cache(self._export), cache(self._baseline), cache(self._ingested)
+
+    def _export(self, page: str, launches: int) -> Path:
+        path = self.folder / f"{page}-{launches}.csv"
+        (speed_inputs.write_raw if page == "raw" else speed_inputs.write_details)(path, launches)
+        return path
+
+    def _baseline(self, page: str) -> Cost:
+        file = self.export(page, self.launches)
+        return least([cost(sys.executable, "-c", READ_CSV, file) for _ in range(self.repeats)])
+
+    def _ingested(self, page: str, launches: int, analyze: bool) -> tuple[Cost, Path]:
+        store, costs = self.folder / f"{page}-{launches}-{analyze}.duckdb", []
+        for _ in range(self.repeats):
+            store.unlink(missing_ok=True)
+            options = [] if analyze else ["--no-analyze"]
+            costs.append(cost(*NCUDIAG, "ingest", self.export(page, launches), "--db", store, *options))
+            if costs[-1].output != f"Stored {page}-{launches}: {launches:,} launches.\n":
+                raise SystemExit(f"The ingest did not go cleanly:\n{costs[-1].output}")
+        return least(costs), store
+
+    def startup(self) -> Iterator[Figure]:
+        ncu = find_ncu()
+        if not ncu or not self.report:
+            print("Skipped the start-up figure: it needs ncu, and --report with one launch.", file=sys.stderr)
+            return
+        export = self.folder / "one.csv"
+        export.write_text(cost(ncu, "--import", self.report, "--csv", "--page", "raw").output)
+        pairs = [
+            (cost(ncu, "--import", self.report), cost(*NCUDIAG, "diagnose", export)) for _ in range(STARTUP_REPEATS)
+        ]
+        theirs, ours = (least(side).wall_s for side in zip(*pairs, strict=True))
+        measured = f"{ours * 1e3:.0f} ms; ncu --import {theirs * 1e3:.0f} ms"
+        yield Figure("Diagnose one launch, whole process", measured, ours / theirs, most=0.5)
+        log = cost(sys.executable, "-X", "importtime", *NCUDIAG[1:], "diagnose", export).output
+        heavy = HEAVY_MODULES & {line.rpartition("|")[2].strip() for line in log.splitlines()}
+        yield Figure("Heavy libraries that it imports", ", ".join(sorted(heavy)) or "none", len(heavy), "", most=0)
+
+    def ingest(self) -> Iterator[Figure]:
+        base, (ours, store) = self.baseline("raw").cpu_s, self.ingested("raw", self.launches, False)
+        measured = f"{ours.cpu_s:.1f} s CPU; pandas.read_csv {base:.1f} s (the baseline)"
+        yield Figure(f"Ingest {self.launches:,} raw launches, no analysis", measured, ours.cpu_s / base, most=2)
+        stored, text = (path.stat().st_size / MB for path in (store, self.export("raw", self.launches)))
+        yield Figure("Size of that store", f"{stored:.0f} MB; the CSV {text:.0f} MB", stored / text, most=0.3)
+
+    def details(self) -> Iterator[Figure]:
+        base, ours = self.baseline("raw").cpu_s, self.ingested("details", self.launches, False)[0].cpu_s
+        yield Figure(f"Ingest a details page of {self.launches:,}", f"{ours:.1f} s CPU", ours / base, most=1.5)
+
+    def analysis(self) -> Iterator[Figure]:
+        without, with_it = (self.ingested("raw", self.launches, analyze)[0].cpu_s for analyze in (False, True))
+        ratio = (with_it - without) / self.baseline("raw").cpu_s
+        yield Figure(f"Analyse {self.launches:,} launches", f"{with_it - without:.1f} s CPU on top", ratio, most=3)
+
+    def scaling(self) -> Iterator[Figure]:
+        few, many = (self.ingested("raw", launches, False)[0] for launches in (self.few, self.many))
+        measured = f"{many.cpu_s:.1f} s CPU; {self.few:,} take {few.cpu_s:.1f} s"
+        yield Figure(f"Ingest {self.many:,} raw launches", measured, many.cpu_s / few.cpu_s, most=11)
+        yield Figure("Its peak memory", f"{self.few:,} take {few.peak_mb:.0f} MB", many.peak_mb, " MB", most=600)
+
+    def query(self) -> Iterator[Figure]:
+        file, store = self.export("raw", self.many), self.ingested("raw", self.many, False)[1]
+        ours, answer = self._timed(QUERY_STORE, store)
+        for columns, work, target in (
+            ("all", f"Three metrics by kernel over {self.many:,}", 50),
+            ("some", "The same, if pandas reads only those columns", None),
+        ):
+            theirs, expected = self._timed(QUERY_CSV, file, columns)
+            if abs(answer / expected - 1) > 1e-9:
+                raise SystemExit(f"The store answered {answer}, and pandas {expected}.")
+            yield Figure(work, f"{ours * 1e3:.0f} ms; pandas {theirs:.1f} s", theirs / ours, "x quicker", least=target)
+
+    def _timed(self, script: str, *arguments: str | Path) -> tuple[float, float]:
+        outputs = [cost(sys.executable, "-c", script, *arguments, *METRICS).output for _ in range(self.repeats)]
+        return min((float(seconds), float(total)) for seconds, total in (each.split()[-2:] for each in outputs))
+
+
+PARTS: dict[str, Callable[[Benchmark], Iterator[Figure]]] = {
+    part.__name__: part
+    for part in (
+        *(Benchmark.startup, Benchmark.ingest, Benchmark.details),
+        *(Benchmark.analysis, Benchmark.scaling, Benchmark.query),
+    )
+}
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--launches", type=int, default=10_000, help="scaling uses half and five times as many")
+    parser.add_argument("--repeats", type=int, default=3)
+    parser.add_argument("--report", type=Path, help="a binary report of one launch, for the start-up figure")
+    parser.add_argument("--only", nargs="+", choices=list(PARTS), default=list(PARTS))
+    arguments = parser.parse_args()
+    figures: list[Figure] = []
+    with TemporaryDirectory() as folder:
+        benchmark = Benchmark(Path(folder), arguments.launches, arguments.repeats, arguments.report)
+        for name in arguments.only:
+            print(f"Measuring {name}", file=sys.stderr)
+            figures += PARTS[name](benchmark)
+    print(markdown_table(["Work", "Measured", "Result", "Target"], [figure.row() for figure in figures]))
+    return int(any(figure.missed for figure in figures))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

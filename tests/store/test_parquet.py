@@ -1,0 +1,113 @@
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+
+from ncudiag.errors import StoreError
+from ncudiag.store import Store, named_queries
+from ncudiag.store.schema import views
+from tests.store.exports import durations, raw_page, rows, snapshot
+
+SPARK = """
+import json, sys
+from pyspark.sql import SparkSession
+spark = (
+    SparkSession.builder.master("local[1]").config("spark.ui.enabled", "false")
+    .config("spark.driver.host", "127.0.0.1").config("spark.driver.bindAddress", "127.0.0.1")
+    .config("spark.sql.shuffle.partitions", "1").getOrCreate()
+)
+folder, views, *queries = sys.argv[1:]
+for view in views.split():
+    spark.read.parquet(f"{folder}/{view}").createOrReplaceTempView(view)
+print(json.dumps([spark.sql(query).collect() for query in queries]))
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(samples, tmp_path_factory):
+    folder = Store(tmp_path_factory.mktemp("parquet"))
+    samples.export(folder.path)
+    return folder
+
+
+@pytest.mark.parametrize("view", [view.name for view in views()])
+def test_the_folder_has_the_stores_rows(samples, folder, view):
+    query = f"SELECT count(*), sum(hash(CAST(v AS VARCHAR))) FROM {view} v"
+    assert rows(folder, query) == rows(samples, query)
+
+
+def test_named_queries_run_on_the_folder(samples, folder):
+    assert {name: len(rows(folder, name)) for name in named_queries()} == {
+        name: len(rows(samples, name)) for name in named_queries()
+    }
+
+
+def test_only_what_changed_is_exported_again(filled, cli, tmp_path):
+    out = tmp_path / "it's [a] folder*"
+    assert cli("export", out).stdout == f"Exported 1 run to {out}.\n"
+    assert cli("export", out).stdout == f"Exported 0 runs to {out}; it had 1 already.\n"
+    filled.analyze()
+    filled.ingest(raw_page(tmp_path / "a.csv", [5]), name="../a=b/007", analyze=False)
+    assert [run.already_exported for run in filled.export(out)] == [False, False]
+    assert durations(Store(out)) == {"old": [100, 200], "../a=b/007": [5]}
+    assert rows(Store(out), "SELECT count(verdict) FROM launches") == [(2,)]
+
+
+def test_hosts_export_at_once_and_keep_each_others_runs(tmp_path):
+    hosts = [Store(tmp_path / f"host{i}.duckdb") for i in range(3)]
+    for ns, host in enumerate(hosts, 1):
+        host.ingest(raw_page(tmp_path / "app.csv", [ns]), analyze=False)
+    commands = [[sys.executable, "-m", "ncudiag", "export", tmp_path / "out", "--db", host.path] for host in hosts]
+    exports = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for command in commands]
+    assert sum("another run named app" in export.communicate()[1] for export in exports) == 2
+    found = durations(Store(tmp_path / "out"))
+    assert "app" in found
+    assert sorted(found.values()) == [[1], [2], [3]]
+
+
+def test_a_half_exported_run_is_unseen_until_it_is_whole(filled, tmp_path):
+    out = Store(tmp_path / "out")
+    filled.export(out.path)
+    whole = set(out.path.glob("runs/*/*"))
+    filled.ingest(raw_page(tmp_path / "new.csv", [5]), analyze=False)
+    filled.export(out.path)
+    (last_file,) = set(out.path.glob("runs/*/*")) - whole
+    last_file.unlink()
+    assert list(durations(out)) == ["old"]
+    filled.export(out.path)
+    assert durations(out) == {"old": [100, 200], "new": [5]}
+
+
+def test_sql_cannot_write_into_the_folder(folder):
+    before = snapshot(folder.path)
+    with pytest.raises(StoreError, match="only reads"):
+        folder.sql(f"COPY runs TO '{folder.path}/more.csv'")
+    assert snapshot(folder.path) == before
+
+
+def test_wrong_folders_are_named(filled, cli, tmp_path):
+    assert "no exported run" in cli("sql", "FROM runs", db=tmp_path).stderr
+    assert "Cannot export to" in cli("export", filled.path).stderr
+    assert "not a file" in cli("remove", "old", db=tmp_path).stderr
+
+
+@pytest.mark.skipif(not os.environ.get("NCUDIAG_TEST_SPARK"), reason="set it to a Python that has PySpark")
+def test_spark_gives_the_same_rows(samples, folder, tmp_path):
+    queries = [
+        "SELECT r.run, r.tags['commit'], l.limiter, count(*), sum(l.duration_ns), max(m.value)"
+        " FROM runs r JOIN launches l ON l.run = r.run JOIN metrics m ON m.run = l.run AND m.launch_id = l.launch_id"
+        " WHERE m.metric = 'launch__registers_per_thread' GROUP BY 1, 2, 3 ORDER BY 1, 3 NULLS LAST",
+        " UNION ALL ".join(f"SELECT '{view.name}' AS name, count(*) FROM {view.name}" for view in views())
+        + " ORDER BY 1",
+    ]
+    names = " ".join(view.name for view in views())
+    python = os.environ["NCUDIAG_TEST_SPARK"]
+    environment = os.environ | {
+        "PYSPARK_PYTHON": python,
+        "PYSPARK_DRIVER_PYTHON": python,
+        "SPARK_LOCAL_IP": "127.0.0.1",
+    }
+    output = subprocess.check_output([python, "-c", SPARK, folder.path, names, *queries], cwd=tmp_path, env=environment)
+    assert json.loads(output.splitlines()[-1]) == [list(map(list, rows(samples, query))) for query in queries]
