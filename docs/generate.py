@@ -1,0 +1,28 @@
+"""Write the pages under docs/reference from the code: python -m docs.generate"""
+
+from pathlib import Path
+
+import click
+
+from ncudiag.cli.main import COMMANDS, main
+from ncudiag.glossary import reference_markdown
+from ncudiag.store.reference import views_markdown
+
+REFERENCE = Path(__file__).parent / "reference"
+HELP_WIDTH = 100
+
+
+def commands_markdown() -> str:
+    root = click.Context(main, info_name="ncudiag", terminal_width=HELP_WIDTH, **main.context_settings)
+    parts = ["# Commands", "Generated from each command's `--help`.", f"```text\n{root.get_help()}\n```"]
+    for name in COMMANDS:
+        context = click.Context(main.get_command(root, name), root, info_name=name)
+        parts += [f"## {name}", f"```text\n{context.get_help()}\n```"]
+    return "\n\n".join(parts) + "\n"
+
+
+PAGES = {"commands.md": commands_markdown, "terms.md": reference_markdown, "views.md": views_markdown}
+
+if __name__ == "__main__":
+    for page, text in PAGES.items():
+        (REFERENCE / page).write_text(text(), encoding="utf-8")

@@ -1,0 +1,59 @@
+import json
+import re
+from pathlib import Path
+
+import nbformat
+import pytest
+from nbclient import NotebookClient
+
+import ncudiag
+from docs.generate import PAGES, REFERENCE
+from ncudiag.bundled import SCHEMAS
+from ncudiag.model.limiter import LIMITERS
+from ncudiag.rules.causes import RULES
+
+ROOT = Path(__file__).parents[2]
+MANUAL = [ROOT / "README.md", *ROOT.glob("docs/**/*.md"), *ROOT.glob("[bs]*/README.md")]
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_generated_pages_are_current(page):
+    assert (REFERENCE / page).read_text(encoding="utf-8") == PAGES[page](), "run: python -m docs.generate"
+
+
+def test_the_schema_knows_every_cause_and_limiter():
+    definitions = json.loads((SCHEMAS / "diagnose.schema.json").read_text())["$defs"]
+    assert set(definitions["cause"]["enum"]) == set(RULES)
+    assert set(definitions["limiter"]["enum"]) == {*LIMITERS, None}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda page: str(page.relative_to(ROOT)))
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(encoding="utf-8"), re.MULTILINE)
+            assert anchor in {re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings}
+
+
+def test_the_readme_shows_real_output():
+    samples = ncudiag.SAMPLE_REPORTS
+    shown = re.search(r"```text\n\$ .*\n((?s:.*?))```", (ROOT / "README.md").read_text(encoding="utf-8"))[1]
+    real = ncudiag.diagnose(samples / "transpose-unpadded.raw.csv", source=samples / "transpose-unpadded.source.csv")
+    assert repr(real).startswith(shown.rstrip())
+
+
+def test_every_public_name_exists_and_is_documented():
+    manual = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    for name in set(ncudiag.__all__) - {"__version__"}:
+        assert getattr(ncudiag, name)
+        assert name.lower() in manual.lower()
+
+
+@pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.stem)
+def test_a_notebook_runs_and_displays_richly(path, tmp_path):
+    notebook = NotebookClient(nbformat.read(path, 4), timeout=300, resources={"metadata": {"path": tmp_path}}).execute()
+    kinds = {kind for cell in notebook.cells for output in cell.get("outputs", []) for kind in output.get("data", {})}
+    assert {"text/markdown", "text/html"} <= kinds
+    assert list(tmp_path.iterdir()) == []
