@@ -137,8 +137,9 @@ def _spec_chart(spec: "SpecLike", chip: ChipLike) -> "Plot":
     from ncudiag.render.charts.figure import publish
 
     result = simulate_spec(spec, chip, trace_cycles=quadrant.TRACE_CYCLES)
+    busy = result.ipc / (result.chip.schedulers * result.chip.issue_width)
     about = f"{result.name} · {result.chip.title}, {result.sm_mhz:.0f} MHz"
-    return publish(lambda: quadrant.of_trace(result.trace, []), about)
+    return publish(lambda: quadrant.of_trace(result.trace, busy), about)
 
 
 def _history(kernel: RunLike, db: PathName | None) -> "Plot":

@@ -65,7 +65,7 @@ def chart(
     if kind == "history":
         if launch is not None or (runs and kernel is not None):
             raise click.UsageError("history takes part of a kernel's name, and no other filter.")
-        given += runs or [kernel] * (kernel is not None)
+        given += runs if kernel is None else [kernel]
     else:
         for run in runs:
             given.append(loaded := load(run, kernel=kernel, launch=launch, decimal=decimal, db=db))

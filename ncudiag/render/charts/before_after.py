@@ -4,12 +4,14 @@ from collections.abc import Mapping
 
 import altair as alt
 
+from ncudiag.analysis import Diagnoses
 from ncudiag.compare.results import Diff, KernelChange, Pair
 from ncudiag.model.units import UNITS
 from ncudiag.render.charts import marks, theme
 from ncudiag.render.charts.figure import Figure, Plot, lacking
 from ncudiag.render.charts.marks import Row, drawable, percent
 from ncudiag.render.charts.subject import LABEL_CELLS, MOST_ROWS, dimensions, distinct_labels, full_name
+from ncudiag.render.charts.utilization import loads_of
 from ncudiag.render.names import short_name
 from ncudiag.render.text import clip, duration
 from ncudiag.results import Diagnosis
@@ -20,7 +22,11 @@ _STATES = {"faster": _FASTER, "slower": _SLOWER, "added": _SLOWER, "vanished": _
 
 
 def about(diff: Diff) -> str:
-    return f"Before: {clip(diff.base.run.name, LABEL_CELLS)} · After: {clip(diff.new.run.name, LABEL_CELLS)}"
+    def side(run: Diagnoses) -> str:
+        kernel = f", {short_name(run[0].launch.kernel, 32)}" * (len(diff.kernels) == 1)
+        return clip(run.run.name, LABEL_CELLS) + f"#{run[0].launch.id}" * (len(run) == 1) + kernel
+
+    return f"Before: {side(diff.base)} · After: {side(diff.new)}"
 
 
 def draw(diff: Diff) -> Figure:
@@ -44,7 +50,7 @@ def draw(diff: Diff) -> Figure:
 
 
 def signed(change: float | None) -> str:
-    return "-" if change is None else f"{change:+,.0%}" if abs(change) >= 0.0995 else f"{change:+.1%}"
+    return "-" if change is None else f"{change:+,.0%}" if abs(change) >= 1 else f"{change:+.1%}"
 
 
 def _headline(base_ns: float | None, new_ns: float | None, change: float | None) -> str:
@@ -71,7 +77,7 @@ def _kernel_row(label: str, kernel: KernelChange, size: float) -> Row:
 
 def of_pair(pair: Pair) -> Figure:
     base, new = pair.base, pair.new
-    panels = []
+    panels: list[Plot] = []
     if base.duration_ns or new.duration_ns:
         unit, size = marks.time_unit(max(base.duration_ns or 0, new.duration_ns or 0))
         row: Row = {"label": "Duration", "Before": duration(base.duration_ns), "After": duration(new.duration_ns)}
@@ -86,7 +92,7 @@ def of_pair(pair: Pair) -> Figure:
 
 
 def _loads(diagnosis: Diagnosis) -> dict[str, float]:
-    return {UNITS[unit].title: diagnosis.loads[unit] for unit in UNITS if unit in diagnosis.loads}
+    return {UNITS[unit].title: load for unit, load in loads_of(diagnosis).items()}
 
 
 def _stalls(diagnosis: Diagnosis, other: Diagnosis) -> dict[str, float]:

@@ -55,11 +55,12 @@ _AROUND_PIPES = {
     "atomic": _box(4, 0),
     "l2": _box(4, 1, rows=3)._replace(y2=_box(4, 3).y2 - _INSET),
     "crossbar": _box(4, 4),
-    "dram": _box(5, 0, rows=5),
+    "dispatch": _box(5, 0),
+    "dram": _box(5, 1, rows=4),
 }
 _ALL_PIPES = _box(0, 1, columns=4, rows=2)
 _TITLES = {"issue": "Warp scheduler", "adu": "Constant unit", "crossbar": "L1-to-L2 path", "l1": "L1/shared memory"}
-_TITLES["sm"] = "Math pipes: the export gives only the busiest, without its name"
+_TITLES["sm"] = "The SM's busiest pipe: the export does not say which"
 
 
 def draw(subject: Subject) -> Figure:
@@ -77,7 +78,7 @@ def draw(subject: Subject) -> Figure:
     tags = "Yellow: each stall's share of all stalls, at the unit that it waits on."
     notes = [tags if stalls else "The export has no stall reasons.", "Dashed: the load is not measured."]
     if "sm" in loads and one_by_one:
-        notes.append(f"An SM unit that the export does not name is {percent(loads['sm'])} busy.")
+        notes.append(f"The busiest SM unit, which the export does not name, is {percent(loads['sm'])} busy.")
     title = f"{'Load' if subject.single else 'Average load'} on the chip: {utilization.busiest(loads)}"
     return Figure(plot, title, [" ".join(notes)])
 
@@ -110,7 +111,7 @@ def _map(
     boxes: Mapping[str, Box], loads: Mapping[str, float], tags: list[Row], facts: Mapping[str, str], sm: str
 ) -> Plot:
     frame = Box(0, 0, boxes["l1"].x2 + _INSET, boxes["l1"].y2 + _INSET)
-    units = [
+    units: list[Row] = [
         box._asdict()
         | {"Unit": UNITS[unit].title, "Load": f"{loads[unit]:.1%}" if unit in loads else "not measured"}
         | {"load": 100 * loads[unit] if unit in loads else None}
@@ -119,7 +120,7 @@ def _map(
     measured = [row for row in units if row["load"] is not None]
     others = [row for row in units if row["load"] is None]
     texts = [text for unit, box in boxes.items() for text in _texts(unit, box, loads.get(unit), facts.get(unit))]
-    headers = ((boxes["issue"], sm), (boxes["atomic"], "L2, shared by all SMs"), (boxes["dram"], "Device memory"))
+    headers = ((boxes["issue"], sm), (boxes["atomic"], "Shared by all SMs"))
     texts += [_text(box.x, _HEADER / 2 + 1, title, theme.MUTED) for box, title in headers]
     texts += [_text(tag["x"] + _GAP, tag["y"] + _TAG_HEIGHT / 2 + 0.5, tag["text"], theme.INK, 11) for tag in tags]
     numbers = [
@@ -151,13 +152,15 @@ def _text(x: float, y: float, text: str, ink: str, size: float = 12) -> Row:
 
 
 def _rectangles(rows: list[Row], **style: object) -> alt.Chart:
-    chart: alt.Chart = marks.at_pixels(rows).encode(x2="x2:Q", y2="y2:Q", tooltip=marks.tooltip(rows) or alt.Undefined)
+    chart: alt.Chart = marks.at_pixels(rows).encode(
+        x2=alt.X2("x2:Q"), y2=alt.Y2("y2:Q"), tooltip=marks.tooltip(rows) or alt.Undefined
+    )
     return chart.properties(mark={"type": "rect", "cornerRadius": 4, **style})
 
 
 def _writing(rows: list[Row], **style: object) -> alt.Chart:
     ink, size = alt.Color("ink:N", scale=None), alt.Size("size:Q", scale=None)
-    chart: alt.Chart = marks.at_pixels(rows).encode(text="text:N", color=ink, size=size)
+    chart: alt.Chart = marks.at_pixels(rows).encode(text=alt.Text("text:N"), color=ink, size=size)
     return chart.properties(mark={"type": "text", **style})
 
 

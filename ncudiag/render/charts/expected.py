@@ -24,7 +24,8 @@ def draw(subject: Subject) -> Figure:
         raise subject.lacking("expected time", NEEDS)
     compared = Group("", [each for each in subject.diagnoses if _comparable(each)])
     unit, size = marks.time_unit(max(max(_expected_ns(group), group.duration_ns or 0) for group in groups))
-    plot = _panel([_kernel_row(group, size) for group in groups], f"Time over all calls ({unit})")
+    rows = [_kernel_row(group, size) for group in groups]
+    plot = _panel(rows, f"Time over all calls ({unit})", None, gaps=any(row["state"] for row in rows))
     caveats = dict.fromkeys(note for group in groups for note in group.longest.simulation.notes)
     return Figure(plot, _headline(_expected_ns(compared), compared.duration_ns), [*notes, *caveats])
 
@@ -41,8 +42,8 @@ def _headline(expected_ns: float | None, measured_ns: float | None) -> str:
     return f"Expected {duration(expected_ns)}" + f", measured {duration(measured_ns)}" * bool(measured_ns)
 
 
-def _panel(rows: list[Row], title: str, most: float | None = None) -> Plot:
-    return marks.dumbbells(rows, title, ("Expected", "Measured"), {GAP: theme.VERMILION}, most)
+def _panel(rows: list[Row], title: str, most: float | None, *, gaps: bool) -> Plot:
+    return marks.dumbbells(rows, title, ("Expected", "Measured"), {GAP: theme.VERMILION} if gaps else {}, most)
 
 
 def _kernel_row(group: Group, size: float) -> Row:
@@ -66,14 +67,14 @@ def _by_quantity(simulation: Simulation) -> Figure:
         "byte/s": ("Bandwidth", "GB/s", 1e9),
         "%": ("Share of the peak, or of warp cycles", "%", 1.0),
     }
-    panels = []
+    panels, gaps = [], any(each.gap for each in simulation.comparisons)
     for measure, (name, shown_unit, scale) in axes.items():
         own = [each for each in simulation.comparisons if each.unit == measure]
         if measure == "%":
             own = [each for each in own if max(each.expected, each.measured or 0) >= SMALLEST_PCT]
         if rows := [_row(each, shown_unit, scale) for each in own]:
             most = max(100, *(row["was"] for row in rows)) if measure == "%" else None
-            panels.append(_panel(rows, f"{name} ({shown_unit})", most))
+            panels.append(_panel(rows, f"{name} ({shown_unit})", most, gaps=gaps))
     title = _headline(simulation.expected_ns, simulation.duration_ns)
     return Figure(alt.VConcatChart(vconcat=panels, spacing=8), title, simulation.notes)
 

@@ -8,12 +8,12 @@ import altair as alt
 
 from ncudiag.metrics.collect import collect_command, function_name, metric_name
 from ncudiag.render.charts import theme
-from ncudiag.render.charts.marks import drawable, table
+from ncudiag.render.charts.marks import at_pixels, drawable
 from ncudiag.results import Diagnosis
 
 Plot = alt.Chart | alt.LayerChart | alt.VConcatChart | alt.HConcatChart
 
-_TITLE_CHARACTERS = 80
+_TITLE_CHARACTERS = 90
 _LINE_CHARACTERS = 110
 _LINE_HEIGHT = 17
 _METRICS_NAMED = 3
@@ -43,11 +43,11 @@ def lacking(what: str, quantities: Iterable[str], diagnoses: Sequence[Diagnosis]
     named = ", ".join(metrics[:_METRICS_NAMED]) + more or "figures that nvprof has no metric for"
     function = function_name(first.launch.kernel) if len(diagnoses) == 1 else None
     command = collect_command(needed, function, nvprof=nvprof) if metrics else None
-    return CannotDraw(f"No {what}: metrics are missing", f"The export lacks {named}.", command)
+    return CannotDraw(f"Cannot draw the {what}: metrics are missing", f"The export lacks {named}.", command)
 
 
 def unknown_board(what: str) -> CannotDraw:
-    return CannotDraw(f"No {what}: the board is unknown", "The export does not say enough of it. Name it with --chip.")
+    return CannotDraw(f"Cannot draw the {what}: the board is unknown", "Name it with --chip.")
 
 
 def publish(draw: Callable[[], Figure], about: str) -> Plot:
@@ -58,17 +58,14 @@ def publish(draw: Callable[[], Figure], about: str) -> Plot:
         plot, title, notes = _notice(problem), problem.title, ()
     subtitle = [line for text in (about, *notes) for line in wrap(drawable(text), _LINE_CHARACTERS)]
     heading = alt.TitleParams(wrap(drawable(title), _TITLE_CHARACTERS), subtitle=subtitle)
-    return plot.properties(title=heading, description=drawable(title)).configure(**theme.CONFIG)
+    themed: Plot = plot.properties(title=heading, description=drawable(title)).configure(**theme.CONFIG)
+    return themed
 
 
 def _notice(problem: CannotDraw) -> Plot:
     lines = wrap(drawable(problem.reason), _LINE_CHARACTERS, break_on_hyphens=False)
     if problem.command:
         lines += ["", "To collect that:", *wrap(problem.command, _LINE_CHARACTERS, break_on_hyphens=False)]
-    rows = [{"top": number * _LINE_HEIGHT, "text": line} for number, line in enumerate(lines) if line]
-    plot: alt.Chart = (
-        table(rows)
-        .mark_text(align="left", baseline="top", fontSize=12)
-        .encode(x=alt.value(0), y=alt.Y("top:Q", scale=None), text="text:N")
-    )
+    rows = [{"x": 0, "y": number * _LINE_HEIGHT, "text": line} for number, line in enumerate(lines) if line]
+    plot: alt.Chart = at_pixels(rows).mark_text(align="left", baseline="top", fontSize=12).encode(alt.Text("text:N"))
     return plot.properties(width=theme.WIDTH, height=len(lines) * _LINE_HEIGHT, usermeta={"notice": str(problem)})

@@ -2,6 +2,8 @@
 
 from collections import defaultdict
 
+import altair as alt
+
 from ncudiag.model.limiter import LIMITERS
 from ncudiag.render.charts import marks, theme
 from ncudiag.render.charts.figure import CannotDraw, Figure, Plot
@@ -92,12 +94,12 @@ def _ranges(rows: list[Row], title: str, least: float) -> Plot:
     colour = marks.colours(rows, "kind", _COLOURS)
     colour = colour.legend(None) if all(row["kind"] == WORTH for row in rows) else colour
     bars = marks.bar_layer(rows, marks.across("end", title, most, least), colour)
-    ranges = marks.table(rows).encode(y="label:N")
+    ranges = marks.table(rows).encode(y=alt.Y("label:N"))
     whiskers = [
-        ranges.mark_rule(color=theme.INK, strokeWidth=1.5).encode(x="low:Q", x2="high:Q"),
-        *(ranges.mark_tick(color=theme.INK, size=8, opacity=1).encode(x=f"{end}:Q") for end in ("low", "high")),
+        ranges.mark_rule(color=theme.INK, strokeWidth=1.5).encode(x=alt.X("low:Q"), x2=alt.X2("high:Q")),
+        *(ranges.mark_tick(color=theme.INK, size=8, opacity=1).encode(x=alt.X(f"{end}:Q")) for end in ("low", "high")),
     ]
-    return marks.banded([bars, *whiskers, marks.captions([row | {"end": row["high"]} for row in rows], 7)], rows)
+    return marks.banded([bars, *whiskers, *marks.captions([row | {"end": row["high"]} for row in rows], 7)], rows)
 
 
 def _nothing_to_price(diagnosis: Diagnosis, reason: str) -> CannotDraw:

@@ -48,7 +48,9 @@ class Entry(NamedTuple):
 def draw(rows: Iterable[Sequence[Any]]) -> Figure:
     entries = [entry for row in rows if (entry := Entry(*row)).median_ns]
     if not entries:
-        raise CannotDraw("No history: metrics are missing", "No stored launch of this kernel has a duration.")
+        raise CannotDraw(
+            "Cannot draw the history: metrics are missing", "No stored launch of this kernel has a duration."
+        )
     commits = {entry.run: entry.commit for entry in entries}
     runs = list(commits)[-MOST_RUNS:]
     names = [clip(run, 24) + (f" ({commit[:8]})" if (commit := commits[run]) else "") for run in runs]
@@ -101,7 +103,9 @@ def _panel(entries: list[Entry], labels: dict[str, str], *, last: bool, alone: b
     times = marks.table(rows).encode(x=x, y=y, color=colour)
     spans = marks.table([row for row in rows if row["series"] == _MEASURED])
     layers = [
-        spans.mark_rule(color=theme.SKY, strokeWidth=5, opacity=0.6).encode(x=x, y="least:Q", y2="most:Q"),
+        spans.mark_rule(color=theme.SKY, strokeWidth=5, opacity=0.6).encode(
+            x=x, y=alt.Y("least:Q"), y2=alt.Y2("most:Q")
+        ),
         times.mark_line(strokeWidth=2),
         times.mark_point(filled=True, size=60).encode(shape=shape, tooltip=marks.tooltip(rows)),
     ]

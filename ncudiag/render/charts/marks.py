@@ -2,6 +2,8 @@
 
 A chart's data is a list of rows. Keys with a capital letter are for people, and make up the tooltip. No key holds a
 dot, which Vega reads as a path. Users' text goes into values and titles only, never into a key or an expression.
+
+Channels are written as objects, `alt.X("end:Q")`: for a bare string, Altair makes a slow search of its schema.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -89,11 +91,15 @@ def across(field: str, title: str, most: float | None = None, least: float = 0) 
     return alt.X(field=field, type="quantitative", title=title, scale=scale, axis=alt.Axis(tickCount=5), stack=None)
 
 
-def captions(rows: Sequence[Row], gap: int = 5) -> alt.Chart:
-    """Each row's `text`, to the right of its `end`."""
+def captions(rows: Sequence[Row], gap: int = 5) -> list[alt.Chart]:
+    """A layer with each row's `text` to the right of its `end`, unless no row has any."""
     written = [{key: row[key] for key in ("label", "end", "text")} for row in rows if row.get("text")]
-    chart: alt.Chart = table(written).mark_text(align="left", dx=gap).encode(x="end:Q", y=labels(rows), text="text:N")
-    return chart
+    layer = (
+        table(written)
+        .mark_text(align="left", dx=gap)
+        .encode(x=alt.X("end:Q"), y=alt.Y("label:N"), text=alt.Text("text:N"))
+    )
+    return [layer] if written else []
 
 
 def banded(layers: Sequence[alt.Chart], rows: Sequence[Row]) -> alt.LayerChart:
@@ -107,13 +113,13 @@ def bar_layer(rows: Sequence[Row], x: alt.X, colour: alt.Color) -> alt.Chart:
     chart: alt.Chart = (
         table(spans)
         .mark_bar(height=theme.ROW_HEIGHT - 6, stroke=theme.WHITE, strokeWidth=0.5)
-        .encode(x=x, x2="start:Q", y=labels(rows), color=colour, tooltip=tooltip(rows))
+        .encode(x=x, x2=alt.X2("start:Q"), y=labels(rows), color=colour, tooltip=tooltip(rows))
     )
     return chart
 
 
 def bars(rows: Sequence[Row], title: str, colour: alt.Color, most: float | None = None) -> alt.LayerChart:
-    return banded([bar_layer(rows, across("end", title, most), colour), captions(rows)], rows)
+    return banded([bar_layer(rows, across("end", title, most), colour), *captions(rows)], rows)
 
 
 def dumbbells(
@@ -145,6 +151,10 @@ def dumbbells(
         )
     )
     both = [{key: row[key] for key in ("label", "was", "now")} for row in rows if None not in (row["was"], row["now"])]
-    links = table(both).mark_rule(color=theme.GREY, strokeWidth=2).encode(x="was:Q", x2="now:Q", y="label:N")
+    links = (
+        table(both)
+        .mark_rule(color=theme.GREY, strokeWidth=2)
+        .encode(x=alt.X("was:Q"), x2=alt.X2("now:Q"), y=alt.Y("label:N"))
+    )
     written = captions([row | {"end": max(row["was"] or 0, row["now"] or 0)} for row in rows], gap=11)
-    return banded([links, points, written], rows)
+    return banded([*[links] * bool(both), points, *written], rows)

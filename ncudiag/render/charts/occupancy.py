@@ -80,7 +80,7 @@ def _curves(diagnosis: Diagnosis, chip: Chip) -> Figure:
         notes.append(f"With {step.change()}, {step.warps} warps fit instead of {now.warps}.")
     if now.share - (stated := q.get("theoretical_occupancy", now.share)) > 0.01:
         notes.append(f"The export gives room for {percent(stated)}: the curves take the largest shared carve-out.")
-    return Figure(alt.HConcatChart(hconcat=panels), title, [" ".join(notes)])
+    return Figure(alt.HConcatChart(hconcat=panels), title, notes)
 
 
 def _panel(
@@ -113,12 +113,14 @@ def _panel(
         steps.mark_line(interpolate="step-before", color=theme.BLUE, strokeWidth=2),
         steps.mark_point(opacity=0, size=200, filled=True),
         launch.mark_point(filled=True, color=theme.VERMILION, size=110, stroke=theme.WHITE),
-        launch.mark_text(dy=-12, fontWeight="bold").encode(text=alt.value(f"{round(own, 1):g}")),
+        launch.mark_text(align="left", dx=3, dy=-11, fontWeight="bold").encode(
+            text=alt.TextValue(f"{round(own, 1):g}")
+        ),
     ]
     if achieved:
         level = marks.table([{"share": 100 * achieved}]).encode(y=y)
         layers.insert(0, level.mark_rule(color=theme.MUTED, strokeDash=[4, 3]))
         if first:
-            name = level.mark_text(align="right", dy=-7 if achieved < 0.1 else 9, color=theme.MUTED)
-            layers.append(name.encode(x=alt.value(_PANEL_WIDTH), text=alt.value("achieved")))
+            name = level.mark_text(x=_PANEL_WIDTH, align="right", dy=-7 if achieved < 0.1 else 9, color=theme.MUTED)
+            layers.append(name.encode(text=alt.TextValue("achieved")))
     return alt.LayerChart(layer=layers, width=_PANEL_WIDTH, height=_PANEL_HEIGHT)

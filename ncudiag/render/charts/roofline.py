@@ -1,6 +1,5 @@
 """Arithmetic against DRAM traffic, under the roof of the pipe and number type that the kernel uses."""
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from ncudiag.chips.chip import Chip
@@ -9,7 +8,8 @@ from ncudiag.render.charts.figure import CannotDraw, Figure, unknown_board
 from ncudiag.render.charts.marks import Row, percent
 from ncudiag.render.charts.roofline_plot import TERA, Roof, kind_title, plot, throughput
 from ncudiag.render.charts.subject import Group, Subject, weight
-from ncudiag.results import Diagnosis
+from ncudiag.render.text import figure
+from ncudiag.results import Clock, Diagnosis
 
 NEEDS = ("thread_ffma", "dram_read_bytes", "dram_write_bytes", "thread_dfma", "tensor_ops_bf16", "duration_ns")
 # Compilers load constants with FP16 FMAs, which keeps that pipe up to 1.5% busy in the benchmark captures.
@@ -40,29 +40,32 @@ def draw(subject: Subject) -> Figure:
     longest = subject.single or max(subject.diagnoses, key=weight)
     chip = longest.chip
     if not (chip and chip.flop_per_second("fp32") and chip.dram_bytes_per_second()):
-        raise unknown_board("roofline")
+        raise unknown_board("roofline") if _has_counts(longest) else subject.lacking("roofline", NEEDS)
     groups, notes = subject.top(lambda each: each.chip and each.chip.name == chip.name and point_of(each))
     if not groups:
         raise _no_point(subject, longest)
     if subject.single and point_of(subject.single):
         groups, notes = [Group(groups[0].label, [subject.single])], []
     points = [_summed(group) for group in groups]
-    roofs = _roofs(chip, groups, points)
-    own = {roof.kind: roof for roof in roofs if not roof.rated}
-    rows = [_row(*each, own[each[2].kind]) for each in zip(range(1, len(groups) + 1), groups, points, strict=True)]
+    own = [_roofs(chip, group.longest.clock, point.kind) for group, point in zip(groups, points, strict=True)]
+    rows = [_row(i + 1, groups[i], point, own[i][0]) for i, point in enumerate(points)]
+    # Each number type is drawn once, at the clocks of its longest kernel.
+    by_kind = {pair[0].kind: pair for pair in reversed(own)}
+    roofs = sorted((roof for pair in by_kind.values() for roof in pair), key=lambda roof: -roof.flops)
     if any(roof.rated for roof in roofs):
         notes.append("Solid: at the profiled clock. Dashed: at the rated clock.")
+    if not longest.clock.sm_mhz:
+        notes.append("The export has no clock, so the roof is at the rated one.")
     if not subject.single:
-        return Figure(
-            plot(rows, roofs, numbered=True), "Roofline, with each kernel's share of its own roof", [" ".join(notes)]
-        )
-    point, roof, later = points[0], own[points[0].kind], groups[0].longest.at_rated_clock
+        title = "Roofline, with each kernel's share of its own roof"
+        return Figure(plot(rows, roofs, numbered=True), title, [" ".join(notes)])
+    point, roof, later = points[0], own[0][0], groups[0].longest.at_rated_clock
     if later and later.projected_ns and len(roofs) > 1:
         rows[0]["rated"] = point.flop / later.projected_ns * 1e9 / TERA
         notes.append("The ring is the launch at the rated clock.")
-    under = "DRAM" if roof.over(point.intensity) < roof.flops else kind_title(roof.kind)
-    title = f"Roofline: {percent(point.rate / roof.over(point.intensity))} of the {under} roof"
-    return Figure(plot(rows, roofs, numbered=False), title, [" ".join(notes)] * bool(notes))
+    under = "DRAM" if point.intensity < roof.ridge else kind_title(roof.kind)
+    title = f"Roofline: {rows[0]['Of the roof']} of the {under} roof"
+    return Figure(plot(rows, roofs, numbered=False), title, [" ".join(notes)])
 
 
 def point_of(diagnosis: Diagnosis) -> Point | None:
@@ -89,9 +92,13 @@ def _uncounted_tensor_work(diagnosis: Diagnosis) -> bool:
     return diagnosis.loads.get("tensor", 0.0) >= _TENSOR_IN_USE and not diagnosis.quantities.get("flop_tensor")
 
 
+def _has_counts(diagnosis: Diagnosis) -> bool:
+    return {"flop_fp32", "dram_bytes"} <= diagnosis.quantities.keys() and not _uncounted_tensor_work(diagnosis)
+
+
 def _no_point(subject: Subject, diagnosis: Diagnosis) -> CannotDraw:
     q = diagnosis.quantities
-    if _uncounted_tensor_work(diagnosis) or "flop_fp32" not in q or "dram_bytes" not in q:
+    if not _has_counts(diagnosis):
         return subject.lacking("roofline", NEEDS)
     if not q["dram_bytes"]:
         return CannotDraw("No roofline: no DRAM traffic", "The launch moves no bytes to or from DRAM.")
@@ -108,30 +115,29 @@ def _summed(group: Group) -> Point:
     return Point(kind, *(sum(column) for column in zip(*same, strict=True)))
 
 
-def _roofs(chip: Chip, groups: Sequence[Group], points: Sequence[Point]) -> list[Roof]:
-    """Each number type at the clocks of its longest kernel, and at the rated ones where those differ."""
-    roofs: list[Roof] = []
-    for group, point in zip(groups, points, strict=True):
-        if any(roof.kind == point.kind for roof in roofs):
-            continue
-        clock = group.longest.clock
-        rated_mhz = clock.rated_sm_mhz or chip.boost_mhz or 0.0
-        mhz = clock.sm_mhz or rated_mhz
-        clocks = [(mhz, clock.memory_mhz, False)]
-        clocks += [(rated_mhz, clock.rated_memory_mhz, True)] * (rated_mhz > mhz * (1 + _SAME_CLOCK))
-        for sm, memory, rated in clocks:
-            flops, bandwidth = chip.flop_per_second(point.kind, sm), chip.dram_bytes_per_second(memory)
-            roofs.append(Roof(point.kind, sm, flops or 0.0, bandwidth or 0.0, rated))
-    return sorted(roofs, key=lambda roof: -roof.flops)
+def _roofs(chip: Chip, clock: Clock, kind: str) -> list[Roof]:
+    """At the profiled clocks, then at the rated ones where those give more."""
+
+    def roof(sm_mhz: float | None, memory_mhz: float | None, *, rated: bool) -> Roof:
+        mhz = sm_mhz or chip.boost_mhz or 0.0
+        return Roof(
+            kind, mhz, chip.flop_per_second(kind, mhz) or 0.0, chip.dram_bytes_per_second(memory_mhz) or 0.0, rated
+        )
+
+    profiled = roof(clock.sm_mhz or clock.rated_sm_mhz, clock.memory_mhz, rated=False)
+    rated = roof(clock.rated_sm_mhz, clock.rated_memory_mhz, rated=True)
+    higher = max(rated.flops / profiled.flops, rated.bandwidth / profiled.bandwidth) > 1 + _SAME_CLOCK
+    return [profiled, rated] if higher else [profiled]
 
 
 def _row(number: int, group: Group, point: Point, roof: Roof) -> Row:
+    intensity = figure(point.intensity) if point.intensity >= 1 else f"{point.intensity:.2g}"
     return group.row() | {
         "number": number,
         "intensity": point.intensity,
         "rate": point.rate / TERA,
         "Roof": kind_title(point.kind),
-        "Intensity": f"{point.intensity:.3g} FLOP/byte",
+        "Intensity": f"{intensity} FLOP/byte",
         "Throughput": throughput(point.rate, point.kind),
         "Of the roof": percent(point.rate / roof.over(point.intensity)),
     }

@@ -15,7 +15,8 @@ TERA = 1e12
 _WIDTH, _HEIGHT = 440, 320
 _LABEL_HEIGHT = 14
 _BADGE = 17
-_KEY_COLUMN, _KEY_ROW = 430, 20
+_KEY_ROW = 20
+_CHARACTER = 6
 _ROOF_COLOURS = (theme.BLUE, theme.VERMILION, theme.GREEN, theme.PURPLE, theme.ORANGE, theme.SKY, theme.MUTED)
 
 
@@ -89,7 +90,9 @@ def plot(rows: list[Row], roofs: list[Roof], *, numbered: bool) -> Plot:
 
 def _lines(axes: _Axes, rows: list[Row], **style: str) -> alt.Chart:
     dashes = alt.StrokeDash("dash:N", scale=None)
-    lines: alt.Chart = axes.table(rows).encode(detail="line:N", strokeDash=dashes, tooltip="Peak:N")
+    lines: alt.Chart = axes.table(rows).encode(
+        detail=alt.Detail("line:N"), strokeDash=dashes, tooltip=alt.Tooltip("Peak:N")
+    )
     return lines.properties(mark={"type": "line", "strokeWidth": 2, **style})
 
 
@@ -104,12 +107,12 @@ def _slopes(axes: _Axes, roofs: list[Roof]) -> list[alt.Chart]:
     names = {rated: f"DRAM, {figure(roof.bandwidth / 1e9)} GB/s" for rated, roof in highest.items()}
     rows = [row for rated, roof in highest.items() for row in _segment(roof, names[rated], (axes.x[0], roof.ridge))]
     name = names[False] + (f" (rated: {names[True][6:]})" if names.get(True, names[False]) != names[False] else "")
-    start = axes.x[0] * 10 ** (_LABEL_HEIGHT / axes.decade_width)
+    start = axes.x[0] * 10 ** (2 * _LABEL_HEIGHT / axes.decade_width)
     label = axes.table([{"intensity": start, "rate": max(roof.over(start) for roof in roofs) / TERA}])
     angle = 360 - degrees(atan(axes.decade_height / axes.decade_width))
     return [
         _lines(axes, rows, color=theme.MUTED),
-        label.mark_text(align="left", angle=angle, dy=-11, color=theme.MUTED).encode(text=alt.value(name)),
+        label.mark_text(align="left", angle=angle, dy=-11, color=theme.MUTED).encode(text=alt.TextValue(name)),
     ]
 
 
@@ -122,17 +125,16 @@ def _ceilings(axes: _Axes, roofs: list[Roof], colour: alt.Color) -> list[alt.Cha
         top = max(free, axes.pixels(axes.x[1], roof.flops / TERA)[1])
         names.append({"x": _WIDTH + 6, "y": top, "Roof": kind_title(roof.kind), "text": rows[-1]["Peak"]})
         free = top + _LABEL_HEIGHT
-    written = marks.at_pixels(names).mark_text(align="left").encode(text="text:N", color=colour)
+    written = marks.at_pixels(names).mark_text(align="left").encode(text=alt.Text("text:N"), color=colour)
     return [_lines(axes, rows).encode(color=colour), written]
 
 
 def _labelled(axes: _Axes, row: Row, colour: alt.Color) -> list[alt.Chart]:
     point = axes.table([row]).encode(tooltip=marks.tooltip([row]))
-    crowded = axes.pixels(row["intensity"], row["rate"])[0] > _WIDTH * 0.55
-    label = point.mark_text(align="right" if crowded else "left", dx=4, dy=16)
+    label = point.mark_text(align="left", dx=7, dy=15, lineHeight=13)
     layers = [
         point.mark_point(filled=True, size=110, stroke=theme.WHITE, strokeWidth=1).encode(color=colour),
-        label.encode(text=alt.value(f"{row['Throughput']} at {row['Intensity']}")),
+        label.encode(text=alt.TextValue([row["Throughput"], row["Intensity"]])),
     ]
     if "rated" in row:
         later = axes.table([row | {"rate": row["rated"]}])
@@ -148,21 +150,22 @@ def _numbered(axes: _Axes, rows: list[Row], colour: alt.Color) -> list[alt.Chart
         x, y = _free_place(point, [(each["x"], each["y"]) for each in badges])
         badges.append(row | {"x": x, "y": y, "x2": point[0], "y2": point[1]})
     per_column = len(rows) if len(rows) < 6 else ceil(len(rows) / 2)
+    column = _CHARACTER * max(len(row["label"]) for row in rows) + 5 * _BADGE
     key = [
         row
-        | {"x": position // per_column * _KEY_COLUMN - 30, "y": _HEIGHT + 64 + position % per_column * _KEY_ROW}
+        | {"x": position // per_column * column - 30, "y": _HEIGHT + 64 + position % per_column * _KEY_ROW}
         | {"text": f"{row['label']} ({row['Of the roof']})"}
         for position, row in enumerate(rows)
     ]
     everywhere = marks.at_pixels([*badges, *key]).encode(tooltip=marks.tooltip(rows))
     return [
-        marks.at_pixels(badges).mark_rule(color=theme.INK).encode(x2="x2:Q", y2="y2:Q"),
+        marks.at_pixels(badges).mark_rule(color=theme.INK).encode(x2=alt.X2("x2:Q"), y2=alt.Y2("y2:Q")),
         axes.table(rows).mark_point(filled=True, size=18).encode(color=colour),
         everywhere.mark_point(filled=True, size=_BADGE**2 * 0.9, stroke=theme.WHITE, strokeWidth=1).encode(
             color=colour
         ),
-        everywhere.mark_text(color=theme.WHITE, fontSize=9.5, fontWeight="bold").encode(text="number:Q"),
-        marks.at_pixels(key).mark_text(align="left", dx=13).encode(text="text:N"),
+        everywhere.mark_text(color=theme.WHITE, fontSize=9.5, fontWeight="bold").encode(text=alt.Text("number:Q")),
+        marks.at_pixels(key).mark_text(align="left", dx=13).encode(text=alt.Text("text:N")),
     ]
 
 

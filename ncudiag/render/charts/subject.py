@@ -29,7 +29,7 @@ def weight(diagnosis: Diagnosis) -> float:
 def mean_shares(
     diagnoses: Iterable[Diagnosis], shares_of: Callable[[Diagnosis], Mapping[Key, float]], *, absent_is_zero: bool
 ) -> dict[Key, float]:
-    """Shares averaged by time: each over the launches that have it, or else over all that have any."""
+    """Shares averaged by time. Unless absent means zero, one that was measured for little of the time is left out."""
     sums: defaultdict[Key, float] = defaultdict(float)
     times: defaultdict[Key, float] = defaultdict(float)
     total = 0.0
@@ -39,7 +39,9 @@ def mean_shares(
         for key, share in shares.items():
             sums[key] += share * time
             times[key] += time
-    return {key: value / (total if absent_is_zero else times[key]) for key, value in sums.items()}
+    if absent_is_zero:
+        return {key: value / total for key, value in sums.items()}
+    return {key: value / times[key] for key, value in sums.items() if times[key] >= max(times.values()) / 2}
 
 
 def distinct_labels(names: Sequence[str], marks: Sequence[str]) -> list[str]:
@@ -97,12 +99,11 @@ class Subject:
         if one := self.single:
             median = f"launch {one.launch.id}, the median of {count:,}" * (len(self.diagnoses) > 1)
             parts = [short_name(one.launch.kernel, 64), median, duration(one.duration_ns) * bool(one.duration_ns)]
-        else:
-            one = max(self.diagnoses, key=weight)
-            name = self.run.name if self.noun == "kernels" else short_name(one.launch.kernel, LABEL_CELLS)
-            launches = f"{count:,} launches of {len(self.groups):,} {self.noun}"
-            parts = [clip(name, LABEL_CELLS), launches, duration(self.total_ns) * bool(self.total_ns)]
-        return " · ".join(filter(None, [*parts, board_and_clock(one)]))
+            return " · ".join(filter(None, [*parts, board_and_clock(one)]))
+        name = self.run.name if self.noun == "kernels" else short_name(self.diagnoses[0].launch.kernel, LABEL_CELLS)
+        boards = dict.fromkeys(each.chip.title for each in self.diagnoses if each.chip)
+        parts = [clip(name, LABEL_CELLS), f"{count:,} launches of {len(self.groups):,} {self.noun}"]
+        return " · ".join(filter(None, [*parts, duration(self.total_ns) * bool(self.total_ns), *list(boards)[:3]]))
 
     def top(
         self,

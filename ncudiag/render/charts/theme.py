@@ -1,7 +1,6 @@
 """The look of every chart.
 
-The colours are Okabe and Ito's, which stay apart under the common kinds of colour blindness. No chart relies on
-colour alone: a label or a shape says the same.
+The colours are Okabe and Ito's, which stay apart under the common kinds of colour blindness.
 """
 
 from typing import Any

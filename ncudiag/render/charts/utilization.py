@@ -26,16 +26,24 @@ def draw(subject: Subject) -> Figure:
 
 
 def mean_loads(diagnoses: Iterable[Diagnosis]) -> dict[str, float]:
-    return mean_shares(diagnoses, lambda each: each.loads, absent_is_zero=False)
+    return mean_shares(diagnoses, loads_of, absent_is_zero=False)
+
+
+def loads_of(diagnosis: Diagnosis) -> dict[str, float]:
+    """In the order of the chip. Where the pipes are not measured one by one, the busiest SM unit stands for them."""
+    loads = dict(diagnosis.loads)
+    if "xu" not in loads and "busy_sm" in diagnosis.quantities:
+        loads["sm"] = min(diagnosis.quantities["busy_sm"], 1.0)
+    return {unit: loads[unit] for unit in UNITS if unit in loads}
 
 
 def busiest(loads: dict[str, float]) -> str:
-    unit = max(loads, key=loads.__getitem__)
-    return f"highest at {marks.the(unit)}, {percent(loads[unit])} of peak"
+    unit = max(loads, key=lambda each: (round(loads[each], 2), each != "sm"))
+    return f"highest at {'an SM unit' if unit == 'sm' else marks.the(unit)}, {percent(loads[unit])} of peak"
 
 
 def _by_unit(diagnosis: Diagnosis) -> Figure:
-    loads = {unit: diagnosis.loads[unit] for unit in UNITS if unit in diagnosis.loads}
+    loads = loads_of(diagnosis)
     shown = {unit: load for unit, load in loads.items() if load >= IDLE} or loads
     rows = [
         {
@@ -72,6 +80,6 @@ def _heat_map(groups: list[Group]) -> Plot:
     cells = marks.table(rows).encode(x=columns, y=marks.labels(rows), tooltip=marks.tooltip(rows))
     layers = [
         cells.mark_rect(stroke=theme.WHITE, strokeWidth=2).encode(fill=marks.load_shades("load")),
-        cells.mark_text().encode(text="text:N", color=alt.Color("ink:N", scale=None)),
+        cells.mark_text().encode(text=alt.Text("text:N"), color=alt.Color("ink:N", scale=None)),
     ]
     return marks.banded(layers, rows).properties(width=max(_CELL_WIDTH * len(units), theme.WIDTH * 3 // 4))

@@ -46,7 +46,7 @@ def _at(shape: Shape, blocks: int) -> Row:
 
 def _kernel_row(group: Group, shape: Shape) -> Row:
     row = group.row() | _at(shape, shape.blocks)
-    text = f"{shape.blocks:,} blocks, {shape.slots:,} a wave"
+    text = f"{shape.blocks:,} blocks, {shape.slots:,} per wave"
     return row | {"end": row["filled"], "text": text, "kind": _KINDS[shape.blocks >= shape.slots][0]}
 
 
@@ -57,7 +57,7 @@ def _against_grid(shape: Shape) -> Figure:
     own = [_at(shape, shape.blocks)]
     scale = alt.Scale(domain=[edges[0], edges[-1]], nice=False, zero=False)
 
-    def panel(y: alt.Y, x_title: str | None, text: str) -> Plot:
+    def panel(y: alt.Y, x_title: str | None, text: str, place: Row) -> Plot:
         axis = alt.Axis(title=x_title, values=edges, labels=bool(x_title), format=",d", labelOverlap=True)
         x = alt.X("blocks:Q", scale=scale, axis=axis)
         curve, launch = (marks.table(each).encode(x=x, y=y, tooltip=marks.tooltip(rows)) for each in (rows, own))
@@ -65,7 +65,7 @@ def _against_grid(shape: Shape) -> Figure:
             curve.mark_line(color=theme.BLUE, strokeWidth=2),
             curve.mark_point(opacity=0, size=200, filled=True),
             launch.mark_point(filled=True, color=theme.VERMILION, size=110, stroke=theme.WHITE),
-            launch.mark_text(dy=-13, align="center", fontWeight="bold").encode(text=alt.value(text)),
+            launch.mark_text(**place, fontWeight="bold").encode(text=alt.TextValue(text)),
         ]
         return alt.LayerChart(layer=layers, width=_WIDTH, height=_HEIGHT)
 
@@ -73,7 +73,10 @@ def _against_grid(shape: Shape) -> Figure:
     wave_axis = alt.Axis(title="Waves (count)", values=counts, format=",d")
     waves = alt.Y("waves:Q", scale=alt.Scale(domain=[counts[0], counts[-1]], nice=False), axis=wave_axis)
     filled = alt.Y("filled:Q", scale=alt.Scale(domain=[0, 100]), axis=alt.Axis(title=AXIS, values=[0, 50, 100]))
-    panels = [panel(waves, None, own[0]["Grid"]), panel(filled, "Grid size (blocks)", own[0]["Places filled"])]
+    panels = [
+        panel(waves, None, own[0]["Grid"], {"align": "left", "dx": 7, "dy": 11}),
+        panel(filled, "Grid size (blocks)", own[0]["Places filled"], {"dy": -13}),
+    ]
     last = percent((shape.blocks - (shape.waves - 1) * shape.slots) / shape.slots)
     title = f"Waves: {shape.waves:,}, the last {last} full" if shape.waves > 1 else f"Waves: one, {last} full"
     usable = f"{shape.usable_sms} SMs" + f" of {shape.sms}, in clusters" * (shape.usable_sms < shape.sms)

@@ -37,4 +37,4 @@ def document(title: str, body: str, script: str, style: str = "") -> str:
 
 @cache
 def _libraries() -> str:
-    return vl_convert.javascript_bundle()
+    return vl_convert.javascript_bundle()  # type: ignore[call-arg]  # its stub lacks the default

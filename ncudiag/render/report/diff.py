@@ -69,4 +69,5 @@ def _kernel(diff: Diff, kernel: KernelChange, *, charted: bool) -> Iterator[str]
     yield element("h4", f"{'Before' if gone else 'After'}: launch {shown.launch.id}")
     yield launch.findings(shown)
     yield from launch.source_lines(shown)
-    yield launch.charts((diff.base if gone else diff.new).run, shown) if charted else launch.no_charts(shown)
+    if charted:
+        yield launch.charts((diff.base if gone else diff.new).run, shown, alone=len(diff.kernels) == 1)

@@ -15,8 +15,8 @@ class Place(NamedTuple):
     wide: bool = False
 
 
-def gallery(places: Iterable[Place]) -> str:
-    """The charts that can be drawn, then a line for each that cannot."""
+def gallery(places: Iterable[Place], *, brief: bool = False) -> str:
+    """The charts that can be drawn, then why the others cannot: unless `brief`, with the command that would help."""
     figures, missing = [], []
     # Checking each part against Vega-Lite's schema would take most of a report's time. The tests do it instead.
     with debug_mode(False):
@@ -24,10 +24,17 @@ def gallery(places: Iterable[Place]) -> str:
             try:
                 figures.append(_figure(place.draw(), place.wide))
             except CannotDraw as problem:
-                missing.append(element("li", str(problem)))
-    return f'<div class="gallery">{"".join(figures)}</div>' + f'<ul class="undrawn">{"".join(missing)}</ul>' * bool(
-        missing
-    )
+                missing.append(problem)
+    if brief and missing:
+        notices = element("p", ". ".join(each.title for each in missing) + ".", "dim")
+    else:
+        notices = "".join(map(_notice, missing))
+    return f'<div class="gallery">{"".join(figures)}</div>\n<div class="undrawn">{notices}</div>'
+
+
+def _notice(problem: CannotDraw) -> str:
+    sentence = element("p", f"{problem.title}. {problem.reason}" + " To collect that:" * bool(problem.command), "dim")
+    return sentence + (element("pre", problem.command) if problem.command else "")
 
 
 def _figure(figure: Figure, wide: bool) -> str:

@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import partial
 from pathlib import PureWindowsPath
+from typing import NamedTuple
 
 from ncudiag.launch import Instruction, Run
 from ncudiag.render.charts import chip_map, expected, gains, occupancy, quadrant, roofline, stalls, utilization, waves
@@ -13,13 +14,20 @@ from ncudiag.render.diagnosis import launch_page
 from ncudiag.render.names import short_name
 from ncudiag.render.report.gallery import Place, gallery
 from ncudiag.render.report.markup import Cell, Column, element, prose, table
-from ncudiag.results import Diagnosis
+from ncudiag.results import Diagnosis, Location
 
 MOST_KERNELS = 200
 """These get a row and a section: those that take most time."""
 MOST_CHARTED = 40
 MOST_LINES = 10
+LEAST_SAMPLES = 0.01
 NAME_CELLS = 72
+_LINE_COLUMNS = (Column("Line"), Column("Code"), Column("Finding"), Column("Main stall"), Column("Stall samples", True))
+
+
+class _Line(NamedTuple):
+    where: str
+    code: str
 
 
 def name_of(kernel: str) -> str:
@@ -37,52 +45,58 @@ def signature(diagnosis: Diagnosis) -> str:
     return element("pre", launch.kernel, "signature") + in_range
 
 
-def charts(run: Run, diagnosis: Diagnosis) -> str:
-    subject = Subject(run, [diagnosis])
-    has_fix = any(each.speedup for each in (*diagnosis.findings, *diagnosis.not_worth_fixing))
-    kinds = [chip_map, stalls, utilization, *[gains] * has_fix, roofline, expected, waves, occupancy, quadrant]
-    return gallery(Place(partial(kind.draw, subject), kind in (chip_map, occupancy, quadrant)) for kind in kinds)
+def charts(run: Run, diagnosis: Diagnosis, *, alone: bool) -> str:
+    """Every chart for a kernel that has the report to itself. Among many, those that bear on its findings."""
+    subject, causes = Subject(run, [diagnosis]), {each.cause for each in diagnosis.findings}
+    wanted = {
+        chip_map: True,
+        gains: any(each.speedup for each in (*diagnosis.findings, *diagnosis.not_worth_fixing)),
+        stalls: True,
+        utilization: alone,
+        roofline: True,
+        waves: alone or not causes.isdisjoint(("small-grid", "tail-wave", "cluster-limit")),
+        expected: alone or any(each.gap for each in diagnosis.simulation.comparisons),
+        occupancy: alone or not causes.isdisjoint(("low-occupancy", "memory-latency", "dependency-latency")),
+        quadrant: alone,
+    }
+    wide = (chip_map, occupancy, quadrant)
+    places = [Place(partial(kind.draw, subject), kind in wide) for kind, is_wanted in wanted.items() if is_wanted]
+    return gallery(places, brief=not alone)
 
 
-def no_charts(diagnosis: Diagnosis) -> str:
-    text = (
-        f"Only the first {MOST_CHARTED} kernels by time have charts. For these: report --launch {diagnosis.launch.id}"
-    )
-    return element("p", text, "dim")
+def more_charts(diagnosis: Diagnosis) -> str:
+    return element("p", f"For every chart of this launch, write a report with --launch {diagnosis.launch.id}.", "dim")
 
 
 def source_lines(diagnosis: Diagnosis) -> Iterator[str]:
-    if rows := list(_finding_rows(diagnosis)):
-        columns = [Column("Finding"), Column("Line"), Column("Source"), Column("Instruction"), Column("Share", True)]
-        yield element("h4", "Source lines behind the findings")
-        yield table(columns, rows, "Source lines behind the findings")
-    if rows := list(_sampled_rows(diagnosis.launch.instructions)):
-        columns = [Column("Line"), Column("Source"), Column("Main reason"), Column("Stall samples", True)]
-        yield element("h4", "Source lines where warps wait most")
-        yield table(columns, rows, "Source lines where warps wait most")
-
-
-def _line(file: str | None, line: int | None) -> Cell:
-    return Cell("-" if line is None else f"{PureWindowsPath(file or '').name}:{line}", style="whole")
-
-
-def _finding_rows(diagnosis: Diagnosis) -> Iterator[list[Cell]]:
+    """The lines behind the findings, and those where warps wait most. Without lines, instructions stand for them."""
+    samples: defaultdict[_Line, Counter[str]] = defaultdict(Counter)
+    for each in diagnosis.launch.instructions:
+        stalled = {reason: round(count) for reason, count in each.stalls.items() if reason != "selected" and count >= 1}
+        samples[_line_of(each)].update(stalled)
+    blamed: defaultdict[_Line, list[str]] = defaultdict(list)
     for finding in diagnosis.findings:
-        for each in finding.locations:
-            code = [Cell((text or "-").strip(), style="code") for text in (each.source, each.sass)]
-            yield [Cell(finding.title), _line(each.file, each.line), *code, Cell(percent(each.share), each.share)]
-
-
-def _sampled_rows(instructions: tuple[Instruction, ...]) -> Iterator[list[Cell]]:
-    """By line, or by instruction where the page has no lines."""
-    samples: defaultdict[tuple[str | None, int | None, int | None], Counter[str]] = defaultdict(Counter)
-    code = {}
-    for each in instructions:
-        key = (each.file, each.line, each.address if each.line is None else None)
-        samples[key].update({reason: round(n) for reason, n in each.stalls.items() if reason != "selected" and n > 0})
-        code[key] = each.source or each.sass
+        for location in finding.locations:
+            blamed[_line_of(location)].append(f"{finding.cause} ({percent(location.share)})")
     total = sum(reasons.total() for reasons in samples.values())
-    for key, reasons in sorted(samples.items(), key=lambda item: -item[1].total())[:MOST_LINES]:
-        if reasons.total():
-            share, reason = reasons.total() / total, reasons.most_common(1)[0][0]
-            yield [_line(*key[:2]), Cell(code[key].strip(), style="code"), Cell(reason), Cell(percent(share), share)]
+    ranked = sorted(samples, key=lambda line: -samples[line].total())[:MOST_LINES]
+    lines = dict.fromkeys([*blamed, *(line for line in ranked if samples[line].total() > total * LEAST_SAMPLES)])
+    if lines:
+        yield element("h4", "Source lines")
+        yield table(_LINE_COLUMNS, [_row(line, blamed[line], samples[line], total) for line in lines], "Source lines")
+
+
+def _line_of(place: Instruction | Location) -> _Line:
+    where = "-" if place.line is None else f"{PureWindowsPath(place.file or '').name}:{place.line}"
+    return _Line(where, (place.sass if place.line is None else place.source or "-").strip())
+
+
+def _row(line: _Line, causes: list[str], stalled: Counter[str], total: int) -> list[Cell]:
+    share = stalled.total() / total if total else None
+    return [
+        Cell(line.where, style="whole"),
+        Cell(line.code, style="code"),
+        Cell(", ".join(causes) or "-", style="whole"),
+        Cell(max(stalled, key=stalled.__getitem__, default="-"), style="whole"),
+        Cell("-" if share is None else percent(share), share),
+    ]

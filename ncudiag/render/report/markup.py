@@ -1,5 +1,6 @@
 """A page's blocks and tables as HTML."""
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from importlib.resources import files
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from ncudiag.version import __version__
 
 # Nobody reads further, and a damaged export cannot swell the file.
 LONGEST_TEXT = 2000
+_COMMAND = re.compile("`(ncudiag [a-z -]+)`")
 _VERDICT_STYLES = ("bold", "good")
 
 
@@ -77,7 +79,8 @@ def _prose(blocks: Iterable[Block]) -> Iterator[str]:
             yield f'<h4 class="finding">{element("span", block.text)} {element("strong", block.aside)}</h4>'
         elif isinstance(block, Text | Code):
             styles = [block.style if isinstance(block, Text) else None, "item" * block.item]
-            yield element("p" if isinstance(block, Text) else "pre", block.text, " ".join(filter(None, styles)))
+            html = element("p" if isinstance(block, Text) else "pre", block.text, " ".join(filter(None, styles)))
+            yield _COMMAND.sub(r"<code>\1</code>", html) if isinstance(block, Text) else html
 
 
 def opening(blocks: Iterable[Block], label: str) -> str:

@@ -108,7 +108,11 @@ def _kernel(diagnoses: Diagnoses, kernel: KernelSummary, own: list[Diagnosis], c
         yield element("p", f"Of {len(own):,} launches, launch {example.launch.id} {why}, and is shown here.", "dim")
     yield launch.findings(example)
     yield from launch.source_lines(example)
-    yield launch.charts(diagnoses.run, example) if charted else launch.no_charts(example)
+    alone = len(own) == len(diagnoses)
+    if charted:
+        yield launch.charts(diagnoses.run, example, alone=alone)
+    if not alone:
+        yield launch.more_charts(example)
     if len(own) > 1:
         longest = sorted(own, key=weight, reverse=True)[:MOST_LAUNCHES]
         title = "Its launches" if len(longest) == len(own) else f"The {len(longest)} longest of its launches"
