@@ -12,7 +12,7 @@ from ncudiag.read.numbers import Numbers
 from ncudiag.read.units import Unit, parse_unit
 
 _MISSING = frozenset({"", "-", "--", "n/a", "na", "#n/a", "no data", "null", "none", "nan", "-nan", "inf", "-inf"})
-_ERROR = re.compile(r"==ERROR==\s*(.*)|==[\d=]{1,12}== Error:\s*(.*)")
+_ERROR = re.compile(r"==ERROR== (.*)|==[\d=]{1,12}== Error:\s*(.*)")
 _WITH_UNIT = r"(.{1,40}?\d)\s?(%|[^\W\d][\w/]{0,20})"
 _MESSAGES_KEPT = 5
 _MESSAGE_LENGTH = 400

@@ -84,7 +84,7 @@ class _Source:
         function = self.latest.get(text)
         if function is None or self.file in function.files or self.file is None:
             function = self.latest[text] = _Function(text)
-            self.functions.append(function)
+            self.page.check_limit(len(self.latest), limits.LAUNCHES, "functions")
         function.files.add(self.file)
         self.current = function
 
@@ -107,6 +107,8 @@ class _Source:
             self.rows += 1
             self.page.check_limit(self.rows, limits.INSTRUCTIONS, "instructions")
             sass = cells[column + 1].strip()
+            if not self.current.instructions:
+                self.functions.append(self.current)
             self.current.add(Instruction(int(address, 16), sass, self.file, *self.line, counters, stalls))
 
     def _number(self, text: str) -> float | None:
@@ -170,16 +172,15 @@ def read(page: Page, header: Header) -> Iterator[Launch]:
         _delimited(page, header, source)
     else:
         _aligned(page, source)
-    if "cut" in page.warnings and source.current:
+    if "cut" in page.warnings and source.current and source.current.instructions:
         # Sums and shares over part of a function would be wrong.
         source.functions.remove(source.current)
         page.cut_off("its last function was left out")
     for function in source.functions:
-        if function.instructions:
-            launch = with_instructions(Launch(NO_ID, function.name), list(function.instructions.values()))
-            for name in launch.metrics:
-                page.declare(name, Unit(""))
-            yield launch
+        launch = with_instructions(Launch(NO_ID, function.name), list(function.instructions.values()))
+        for name in launch.metrics:
+            page.declare(name, Unit(""))
+        yield launch
 
 
 def with_instructions(launch: Launch, instructions: list[Instruction]) -> Launch:

@@ -149,28 +149,29 @@ class Table:
 
     def units_row(self) -> list[str] | None:
         """The row of units under the header, which names no kernel. None if the launches start at once."""
+        blank = None
         for line in self.page.lines:
             cells = self.cells(line)
-            if not any(cell.strip() for cell in cells) and len(cells) < self.needed:
-                self.page.stray(line)
-                continue
             named = self._kernel is not None and self._kernel < len(cells) and cells[self._kernel].strip()
-            if len(cells) == 1 or named or any(cell[:1].isdigit() for cell in cells[1:]):
+            if 2 * len(cells) <= self.needed and not self.page.unterminated and not self._starts_row(cells):
+                self._other(line, cells)
+                if self.ended:
+                    return blank
+                continue
+            if self.page.unterminated or named or any(cell[:1].isdigit() for cell in cells[1:]):
                 self.page.push_back(line)
-                return None
+                return blank
             if any(cell.strip() for cell in cells):
+                if any(cells[self.width :]) or (self.header.quoted and len(cells) < self.needed):
+                    raise ExportError(
+                        f"{self.page.name}: the row of units in line {self.page.number:,} has {len(cells):,} fields "
+                        f"where the header has {self.width:,}, so no value can be trusted. Export it again."
+                    )
                 return [cell.strip() for cell in cells] + [""] * (self.width - len(cells))
             # An empty row may be a spreadsheet's spacer with the units below it, or the units of plain counts.
-            return self._units_after_blank()
-        return None
-
-    def _units_after_blank(self) -> list[str]:
-        for line in self.page.lines:
-            if line.strip(_DELIMITERS + '" '):
-                self.page.push_back(line)
-                break
+            blank = [""] * self.width
             self.page.stray(line)
-        return self.units_row() or [""] * self.width
+        return blank
 
     def rows(self) -> Iterator[list[str]]:
         for line in self.page.lines:
@@ -239,7 +240,7 @@ class Table:
         self.page.stray(line)
         if self.page.unterminated and line.strip() == '"':
             self.page.cut_off()
-        elif len(cells) >= self.needed and self._kernel is not None and cells[self._kernel].strip():
+        elif self._kernel is not None and len(cells) >= max(self.needed, self._kernel + 1) and cells[self._kernel]:
             self.page.damaged("does not start as a row does")
 
     def _joined(self, line: str) -> str:

@@ -180,3 +180,8 @@ def test_a_launchs_line_may_say_more_than_is_known(read):
 def test_a_row_that_lost_a_field_does_not_shift_into_other_columns(read):
     run = read(details(timed("12.50")).replace('"us",', ""))
     assert values(run) == [{CYCLES: 24_750}] and "line 2 has 14 fields" in run.warnings[0]
+
+
+def test_a_short_line_under_a_header_whose_kernel_column_is_last(read):
+    run = read(f"ID,Metric Name,Metric Unit,Metric Value,Kernel Name\n0,{DURATION},us,2,k\nloss,a,b,c\n")
+    assert values(run) == [{DURATION: 2000}]

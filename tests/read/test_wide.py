@@ -139,3 +139,11 @@ def test_scaled_values_that_lost_their_units_are_refused(refusal, columns):
 def test_kernels_grouped_by_a_script(read, clock, read_bytes):
     launch = read(f"Kernel Name,Count,{CLOCK},{BYTES}\nscale,4,{clock},400\n").launches[0]
     assert (launch.invocations, launch.metrics) == (4, {CLOCK: 1.5e9, BYTES: read_bytes})
+
+
+def test_a_message_between_the_header_and_its_units(read):
+    assert values(read(raw().replace("\n", "\n==PROF== Disconnected\nDone, exiting\n", 1))) == RAW_VALUES
+
+
+def test_units_that_have_shifted_are_refused(refusal):
+    assert "row of units" in refusal(raw().replace('"","us"', '"us"'))
