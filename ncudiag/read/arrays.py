@@ -18,6 +18,8 @@ from ncudiag.read.wide import Columns
 
 Values = NDArray[np.float64]
 Positions = NDArray[np.intp]
+Bytes = NDArray[np.uint8]
+Flags = NDArray[np.bool_]
 
 # Enough cells to repay NumPy's overhead, few enough to stay in the processor's cache.
 _CELLS_IN_BLOCK = 80_000
@@ -33,64 +35,76 @@ _BETWEEN = '","'
 
 
 def plain_numbers(
-    text: NDArray[np.uint8], starts: Positions, ends: Positions, exponents: NDArray[np.int8], numbers: Numbers
+    text: Bytes, starts: Positions, ends: Positions, exponents: NDArray[np.int8], numbers: Numbers
 ) -> tuple[Values, Positions]:
     """The value of each cell that is plain or empty, and the places of the others."""
-    lengths = np.minimum(ends - starts, _LONGEST + 1).astype(np.uint8)
+    spans = ends - starts
     values = np.zeros(len(starts))
-    values[lengths == 0] = np.nan
     # Zeros, which are most cells, need nothing more.
-    todo = np.flatnonzero((lengths > 1) | ((lengths == 1) & (text[starts] != _ZERO)))
-    order = todo[np.argsort(lengths[todo], kind="stable")]
-    lengths, cursor = lengths[order], starts[order]
-    whole = np.zeros(len(order), np.uint64)
-    digits, run, dots, commas = np.zeros((4, len(order)), np.uint8)
+    todo = np.flatnonzero((spans != 1) | (text.take(starts) != _ZERO))
+    lengths = np.minimum(spans.take(todo), _LONGEST + 1).astype(np.uint8)
+    by_length = np.argsort(lengths, kind="stable")
+    order, lengths = todo.take(by_length), lengths.take(by_length)
+    cursor = starts.take(order)
+    whole, run, dots, commas, odd = _scan(text, cursor, lengths)
+    digits = lengths - dots - commas
+    power = exponents.take(order) - (run * (dots > 0)).view(np.int8)
+    size = np.abs(power)
+    odd |= (digits > _DIGITS) | (run == 0) | (size > _EXACT_POWER) | (dots > 1)
+    odd |= (commas > 0) & (dots == 0) & (run != _GROUP)
+    odd |= _needs_the_rules(numbers, dots, commas, run, digits, text.take(cursor) == _ZERO)
+    found = whole.view(np.int64).astype(np.float64)
+    found /= _POWERS.take(size * (power < 0), mode="clip")
+    if (power > 0).any():
+        found *= _POWERS.take(size * (power > 0), mode="clip")
+    # Python's integers round the larger ones once, too.
+    large = np.flatnonzero((whole > _EXACT_WHOLE) & ~odd)
+    pairs = zip(whole[large].tolist(), power[large].tolist(), strict=True)
+    found[large] = [number / 10**-ten if ten < 0 else float(number * 10**ten) for number, ten in pairs]
+    empty = slice(int(np.searchsorted(lengths, np.uint8(1))))
+    found[empty], odd[empty] = np.nan, False
+    values[order] = found
+    return values, np.sort(order[odd])
+
+
+def _scan(text: Bytes, cursor: Positions, lengths: Bytes) -> tuple[NDArray[np.uint64], Bytes, Bytes, Bytes, Flags]:
+    """Each cell's digits as one number, how many follow its last mark, its dots, its commas, and if it is malformed.
+
+    The cells come sorted by length, so those that still have a character at each step are a slice.
+    """
+    whole = np.zeros(len(cursor), np.uint64)
+    run, dots, commas = np.zeros((3, len(cursor)), np.uint8)
     odd = lengths > _LONGEST
-    # Sorted by length, the cells that still have a character at each step are a slice.
-    for step, first in enumerate(np.searchsorted(lengths, np.arange(_LONGEST), side="right").tolist()):
-        if first == len(order):
+    grouping = False
+    for step, first in enumerate(np.searchsorted(lengths, np.arange(_LONGEST, dtype=np.uint8), "right").tolist()):
+        if first == len(cursor):
             break
         rest = slice(first, None)
         character = text[step:].take(cursor[rest])
         digit = character - np.uint8(_ZERO)
         is_digit, is_dot, is_comma = digit < 10, character == _DOT, character == _COMMA
-        one = is_digit.view(np.uint8)
+        is_mark, one, since = is_dot | is_comma, is_digit.view(np.uint8), run[rest]
         whole[rest] *= one * np.uint8(9) + np.uint8(1)
         whole[rest] += digit * one
-        grouped = commas[rest] > 0
-        misplaced = (run[rest] == 0) | (dots[rest] > 0) | ((grouped | is_comma) & (run[rest] > _GROUP))
-        odd[rest] |= ~is_digit & (~(is_dot | is_comma) | misplaced | (grouped & (run[rest] < _GROUP)))
-        run[rest] = (run[rest] + one) * one
-        digits[rest] += one
-        dots[rest] += is_dot
-        commas[rest] += is_comma
-    power = exponents[order] - (run * (dots > 0)).astype(np.int8)
-    odd |= (digits > _DIGITS) | (run == 0) | (np.abs(power) > _EXACT_POWER)
-    odd |= (commas > 0) & (dots == 0) & (run != _GROUP)
-    odd |= _needs_the_rules(numbers, dots, commas, run, digits, text[cursor] == _ZERO)
-    # ncu prints counts with six decimals, which can take them past what a double holds exactly.
-    large = np.flatnonzero(whole > _EXACT_WHOLE)
-    padded = large[whole[large] % np.uint64(10**6) == 0]
-    whole[padded] //= np.uint64(10**6)
-    power[padded] += 6
-    odd[large] |= (whole[large] > _EXACT_WHOLE) | (power[large] > _EXACT_POWER)
-    scale = _POWERS[np.minimum(np.abs(power), _EXACT_POWER)]
-    exact = whole.view(np.int64).astype(np.float64)
-    values[order] = np.where(power < 0, exact / scale, exact * scale)
-    return values, np.sort(order[odd])
+        odd[rest] |= ~(is_digit | (is_mark & (since > 0)))
+        if grouping := grouping or bool(is_comma.any()):
+            odd[rest] |= is_comma & ((dots[rest] > 0) | (since > _GROUP))
+            odd[rest] |= is_mark & (commas[rest] > 0) & (since != _GROUP)
+            commas[rest] += is_comma.view(np.uint8)
+        dots[rest] += is_dot.view(np.uint8)
+        since += one
+        since *= one
+    return whole, run, dots, commas, odd
 
 
 def _needs_the_rules(
-    numbers: Numbers,
-    dots: NDArray[np.uint8],
-    commas: NDArray[np.uint8],
-    run: NDArray[np.uint8],
-    digits: NDArray[np.uint8],
-    leading_zero: NDArray[np.bool_],
-) -> NDArray[np.bool_]:
+    numbers: Numbers, dots: Bytes, commas: Bytes, run: Bytes, digits: Bytes, leading_zero: Flags
+) -> Flags:
     """The cells whose reading depends on the decimal mark, and one of each shape that is evidence for it."""
     either = (dots + commas == 1) & (run == _GROUP) & (digits <= 2 * _GROUP) & ~leading_zero
-    found: NDArray[np.bool_] = ((commas > 0) & leading_zero) | (either if numbers.mark != POINT else False)
+    found: Flags = (commas > 0) & leading_zero
+    if numbers.mark != POINT:
+        found |= either
     plain = ~either & ~found
     for shape in (either & (dots > 0), either & (commas > 0), plain & (commas > 0), plain & (dots > 0)):
         if shape.any():
@@ -107,15 +121,15 @@ def blocks(table: Table, columns: Columns) -> Iterator[tuple[list[Launch], Value
     lists = [place for place, name in enumerate(columns.names) if name in roles.LISTS]
     while block := list(_up_to(islice(rows, count), _BYTES_IN_BLOCK)):
         launches = [launch for launch, _, _ in block]
-        data = "".join(text for _, text, _ in block).encode()
+        data = b"".join([text for _, text, _ in block])
         text = np.frombuffer(data, np.uint8)
         quotes = np.flatnonzero(text == _QUOTE)
         starts, ends = quotes[::2] + 1, quotes[1::2]
         listed = (np.arange(len(block))[:, None] * width + np.array(lists, np.intp)).ravel()
-        # Blanked here, and read as text below.
-        masked = ends.copy()
-        masked[listed] = starts[listed]
-        values, others = plain_numbers(text, starts, masked, exponents, columns.page.numbers)
+        listed_ends = ends[listed]
+        ends[listed] = starts[listed]  # blank for now, and read as text below
+        values, others = plain_numbers(text, starts, ends, exponents, columns.page.numbers)
+        ends[listed] = listed_ends
         others = np.sort(np.concatenate([others, listed]))
         values[others] = [
             columns.value(launches[cell // width], cell % width, data[start:end].decode())
@@ -128,7 +142,7 @@ def blocks(table: Table, columns: Columns) -> Iterator[tuple[list[Launch], Value
         yield launches, values
 
 
-_Row = tuple[Launch, str, list[tuple[int, str]]]
+_Row = tuple[Launch, bytes, list[tuple[int, str]]]
 
 
 def _up_to(rows: Iterator[_Row], size: int) -> Iterator[_Row]:
@@ -146,7 +160,7 @@ def _rows(table: Table, columns: Columns) -> Iterator[_Row]:
     start = re.compile(rf'"\d{{1,9}}",(?:"[^"]*+(?:""[^"]*+)*+",){{{max(leading - 1, 0)}}}')
     for line in page.lines:
         if in_place and len(line) < _BYTES_IN_BLOCK and (found := start.match(line)):
-            rest = line[found.end() :]
+            rest = line[found.end() :].encode()
             if _is_whole(rest, width):
                 yield columns.identity.launch(table.cells(found[0])), rest, []
                 continue
@@ -157,15 +171,15 @@ def _rows(table: Table, columns: Columns) -> Iterator[_Row]:
             if joined.count('"') != 2 * (width - 1):
                 with_quotes = [(place, text) for place, text in enumerate(texts) if '"' in text]
                 joined = _BETWEEN.join("" if '"' in text else text for text in texts)
-            yield columns.identity.launch(cells), f'"{joined}"', with_quotes
+            yield columns.identity.launch(cells), f'"{joined}"'.encode(), with_quotes
         elif table.ended:
             return
 
 
-def _is_whole(cells: str, width: int) -> bool:
+def _is_whole(cells: bytes, width: int) -> bool:
     """Whether the text is exactly `width` quoted cells with a comma between each two."""
-    text = np.frombuffer(cells.encode(), np.uint8)
+    text = np.frombuffer(cells, np.uint8)
     quote = text == _QUOTE
     between = quote[1:-3] & (text[2:-2] == _COMMA) & quote[3:-1]
     counts = (int(np.count_nonzero(quote)), int(np.count_nonzero(between)))
-    return counts == (2 * width, width - 1) and cells[0] == '"' == cells[-1]
+    return counts == (2 * width, width - 1) and cells[0] == _QUOTE == cells[-1]

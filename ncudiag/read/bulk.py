@@ -27,7 +27,7 @@ STREAM_ABOVE = 2 * limits.MIB
 """Smaller content is read whole."""
 
 _CELLS_IN_BATCH = BATCH_LAUNCHES * 4096
-_LAUNCHES_SAMPLED = 16
+_LAUNCHES_SAMPLED = 8
 
 Progress = Callable[[int, int | None], None]
 
@@ -152,7 +152,8 @@ def _raw_batches(page: Page, header: Header, roll: Roll) -> Iterator[Batch]:
 
 def _without_empty_columns(launches: list[Launch], names: list[str], values: Values) -> Batch:
     """The values are copied, so the array can be filled again."""
-    filled = np.flatnonzero(~np.isnan(values).all(axis=0))
+    doubtful = np.flatnonzero(np.isnan(values[0]))
+    filled = np.delete(np.arange(len(names)), doubtful[np.isnan(values[:, doubtful]).all(axis=0)])
     return Batch(launches, [names[column] for column in filled.tolist()], values.take(filled, axis=1))
 
 

@@ -67,7 +67,7 @@ class Identity:
             block=dimensions(text.get("block", "")),
             invocations=whole_number(text.get("invocations", "")) or 1,
             nvtx="/".join(ranges) or None,
-            process=re.sub(r"^\[\d+\] ", "", text.get("process", "")) or None,
+            process=_process_name(text.get("process", "")),
             stream=whole_number(text.get("stream", "")),
         )
 
@@ -86,6 +86,7 @@ def dimensions(text: str) -> Dim3 | None:
     return None
 
 
+@lru_cache(maxsize=64)
 def capability(text: str) -> str | None:
     """A spreadsheet turns `9.0` into `9` or `9,0`."""
     found = _CAPABILITY.fullmatch(text)
@@ -95,6 +96,12 @@ def capability(text: str) -> str | None:
 def board_name(text: str) -> str | None:
     """nvprof adds the device's index: `Tesla P100-PCIE-16GB (0)`."""
     return re.sub(r" \(\d+\)$", "", text.strip()) or None
+
+
+@lru_cache(maxsize=64)
+def _process_name(text: str) -> str | None:
+    """The GUI puts the process ID in front: `[4711] python`."""
+    return re.sub(r"^\[\d+\] ", "", text) or None
 
 
 def _range_names(cell: str, has_domain: bool) -> list[str]:

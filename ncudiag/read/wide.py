@@ -19,6 +19,7 @@ from ncudiag.read.units import parse_unit
 _WITH_UNIT = re.compile(r"(.*?)\s?(?:\[([^][]*)\](?: \(.*\))?|\((%|[\w/]{1,16})\))")
 _LONGEST_LABEL = 500
 _LAUNCHES_REMEMBERED = 8
+_WORDS_REMEMBERED = 10_000
 _LAUNCHES_AS_DICTS = 256
 
 
@@ -75,12 +76,19 @@ class Columns:
                 self.exponents.append(unit.exponent)
         page.unitless = page.unitless or not stated
         self.names = list(self.index)
+        self._words: dict[tuple[int, str], str | None] = {}
 
     def value(self, launch: Launch, place: int, text: str) -> float:
         name, exponent = self.names[place], self.exponents[place]
+        if (place, text) in self._words:
+            if (word := self._words[place, text]) and isinstance(launch.texts, dict):
+                launch.texts[name] = word
+            return nan
         value = None if name in roles.LISTS else self.page.numbers.read(text, exponent)
         if value is None:
             value = self.page.other_value(launch, name, text, exponent)
+        if value is None and len(self._words) < _WORDS_REMEMBERED and len(text) < _LONGEST_LABEL:
+            self._words[place, text] = launch.texts.get(name)
         return nan if value is None else value
 
     def launches(self, rows: Iterable[list[str]]) -> Iterator[Launch]:
