@@ -1,7 +1,7 @@
 import os
 import re
 import shlex
-import sys
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from ncudiag.render.diagnosis import diagnosis_page
 from ncudiag.render.text import plain
 from ncudiag.store.outcomes import Progress
 
-_CLEAR_LINE = "\r\x1b[K"
+_COUNT_EVERY_S = 10
 
 
 class _BeforeAProgram(click.Command):
@@ -96,9 +96,6 @@ def profile(
         for line in str(interrupt).splitlines():
             click.echo(plain(line), err=True)
         raise
-    finally:
-        if sys.stderr.isatty():
-            click.echo(_CLEAR_LINE, nl=False, err=True)
     options.warn(done.warnings)
     launches = len(done.diagnoses)
     kept = f" ncu's report is {done.report}." if done.report else ""
@@ -112,16 +109,16 @@ def profile(
 
 
 def _counting_launches(bar: Progress) -> Progress:
-    """A bar's constant redrawing would wipe out the program's output, so this line changes only with the count."""
-    shown = 0
+    """A bar would write over the program's output, so launches are counted in a line now and then."""
+    shown, due = 0, 0.0
 
     def show(stage: str, done: int, total: int | None) -> None:
-        nonlocal shown
+        nonlocal shown, due
         if stage != STAGE:
             bar(stage, done, total)
-        elif done != shown:
-            shown = done
+        elif done not in (shown, total) and time.monotonic() >= due:
+            shown, due = done, time.monotonic() + _COUNT_EVERY_S
             of = f" of {total:,}" if total else ""
-            click.echo(f"\x1b[KLaunches profiled: {done:,}{of}. Ctrl-C stops, and keeps them.\r", nl=False, err=True)
+            click.echo(f"Launches profiled: {done:,}{of}. Ctrl-C stops, and keeps them.", err=True)
 
     return show
