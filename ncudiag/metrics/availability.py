@@ -54,6 +54,8 @@ _ONLY_ON: dict[str, set[Capability]] = {
             "fp8": _ADA | _HOPPER,
             "fp8_sparsity_off": _ADA | _HOPPER,
             "fp4_fp6_fp8_dst_fp32": _B200 | {(11, 0)},
+            "fp8_dst_fp32": _BLACKWELL - _B200 - {(11, 0)},
+            "fp16_bf16_tf32_dst_fp32": _TURING,
             "fp4_dst_fp32": _BLACKWELL,
             "fp64": _ALL - _TURING,
             **dict.fromkeys(("fp16_dst_fp32_sparsity_off", "fp16_dst_fp16_sparsity_off"), _AMPERE | _ADA),

@@ -197,11 +197,11 @@ _INSTRUCTIONS = {
 }
 
 TENSOR_TYPES = {
-    "fp16": ("fp16", "fp16_dst_fp32", "fp16_dst_fp32_sparsity_off"),
+    "fp16": ("fp16", "fp16_dst_fp32", "fp16_dst_fp32_sparsity_off", "fp16_bf16_tf32_dst_fp32"),
     "fp16_acc16": ("fp16_dst_fp16", "fp16_dst_fp16_sparsity_off"),
     "bf16": ("bf16_dst_fp32", "bf16_dst_fp32_sparsity_off"),
     "tf32": ("tf32_dst_fp32", "tf32_dst_fp32_sparsity_off"),
-    "fp8": ("fp8", "fp8_sparsity_off", "fp4_fp6_fp8_dst_fp32"),
+    "fp8": ("fp8", "fp8_sparsity_off", "fp4_fp6_fp8_dst_fp32", "fp8_dst_fp32"),
     "int8": ("int8", "int8_sparsity_off"),
     "fp4": ("fp4_dst_fp32",),
     "fp64": ("fp64",),

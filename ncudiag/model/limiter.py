@@ -69,7 +69,7 @@ def limiter(work: Work, ns: float, found: Measured) -> str | None:
     unit = busiest_unit(work, found)
     if unit is None:
         return None
-    if work.bounds()[unit] >= LIMITING * (ns - work.launch_ns):
+    if work.bound(unit) >= LIMITING * (ns - work.launch_ns):
         return _named(unit, work, found)
     # Idle units prove latency only if all the likely ones were measured.
     sm_side = "busy_sm" in found.q or {"issue", "xu"} <= found.loads.keys()

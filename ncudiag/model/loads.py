@@ -54,7 +54,7 @@ def unit_loads(q: Quantities, chip: Chip | None) -> dict[str, float]:
     for unit, name in (("tex", "busy_tex_data"), ("tex", "busy_tex_filter"), ("adu", "busy_constant")):
         if name in q:
             loads[unit] = min(max(loads.get(unit, 0.0), q[name]), 1.0)
-    if loads.get("tensor") and q.get("flop_tensor") == 0 and q.get("flop_fp16"):
+    if q.get("flop_tensor") == 0 and _is_packed_fp16(q, loads):
         # Data-centre chips run half of their packed FP16 arithmetic through the tensor pipe.
         loads["fp16"] = max(loads.get("fp16", 0.0), loads["tensor"])
         loads["tensor"] = 0.0
@@ -65,6 +65,13 @@ def unit_loads(q: Quantities, chip: Chip | None) -> dict[str, float]:
     if loads and "grid_size" in q and "cycles" in q:
         loads["dispatch"] = min(q["grid_size"] * CYCLES_PER_BLOCK / q["cycles"], 1.0)
     return loads
+
+
+def _is_packed_fp16(q: Quantities, loads: dict[str, float]) -> bool:
+    """There are enough FP16 instructions, each holding the pipe for two cycles, to explain the tensor load."""
+    threads = sum(q.get(f"thread_h{operation}", 0.0) for operation in ("add", "mul", "fma"))
+    share = threads / WARP_SIZE / q["instructions"] if "instructions" in q else 0.0
+    return 0 < loads.get("tensor", 0.0) <= 2 * share * loads.get("issue", 0.0) + AGREEMENT
 
 
 def _add_unnamed_sm_unit(loads: dict[str, float], q: Quantities) -> None:

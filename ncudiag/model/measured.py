@@ -61,8 +61,7 @@ class Measured:
 
     def load(self, *units: str) -> float:
         """The busiest of these units, as a share of what it can sustain on the SMs that have work."""
-        bounds = self.work.bounds()
-        return max(bounds.get(unit, 0.0) for unit in units) / (self.duration_ns - self.work.launch_ns)
+        return max(map(self.work.bound, units)) / (self.duration_ns - self.work.launch_ns)
 
     def stall(self, *reasons: str) -> float:
         return sum([self.stalls.get(reason, 0.0) for reason in reasons])

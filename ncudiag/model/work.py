@@ -64,8 +64,11 @@ class Work:
     asynchronous: bool = False
     """The tensor cores read their operands from shared memory themselves, so the two are one stage."""
 
+    def bound(self, unit: str) -> float:
+        """The time that this unit alone would force."""
+        return self.demand.get(unit, 0.0) / (1.0 if unit in CHIP_WIDE else self.spread)
+
     def bounds(self) -> dict[str, float]:
-        """The time that each unit alone would force."""
         return {unit: ns if unit in CHIP_WIDE else ns / self.spread for unit, ns in self.demand.items()}
 
     def latency_ns(self) -> float:

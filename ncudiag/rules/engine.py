@@ -89,7 +89,7 @@ def diagnose_launch(launch: Launch, capture: Capture, chip: Chip | None = None) 
 @lru_cache(maxsize=256)
 def _split_rules(present: frozenset[str]) -> tuple[list[Rule], list[Rule]]:
     """The rules that these quantities can feed, and the others."""
-    judged = [rule for rule in RULES.values() if any(present.issuperset(names) for names in rule.needs)]
+    judged = [rule for rule in RULES.values() if any(map(present.issuperset, rule.needs))]
     return judged, [rule for rule in RULES.values() if rule not in judged]
 
 

@@ -19,7 +19,8 @@ DEBUG_BUILD = (
 
 def looks_unoptimised(found: Measured) -> bool:
     slow_pipes = sum(found.mix.get(pipe, 0.0) for pipe in ("fp64", "xu")) > 0.1 or found.load("tensor") > 0.3
-    return found.q.get("stall_wait", 0.0) >= DEBUG_WAIT_CYCLES and not slow_pipes
+    cycles = found.q.get("stall_wait", found.stall("wait") * found.q.get("warp_cycles_per_issue", 0.0))
+    return cycles >= DEBUG_WAIT_CYCLES and not slow_pipes
 
 
 def warnings(found: Measured, capture: Capture) -> tuple[str, ...]:
