@@ -138,7 +138,7 @@ class Benchmark:
 
     def ingest(self) -> Iterator[Figure]:
         base, (ours, store) = self.baseline("raw").cpu_s, self.ingested("raw", self.launches, False)
-        measured = f"{ours.cpu_s:.1f} s CPU; pandas.read_csv {base:.1f} s (the baseline)"
+        measured = f"{ours.cpu_s:.1f} s CPU; pandas {base:.1f} s (the baseline)"
         yield Figure(f"Ingest {self.launches:,} raw launches, no analysis", measured, ours.cpu_s / base, most=2)
         stored, text = (path.stat().st_size / MB for path in (store, self.export("raw", self.launches)))
         yield Figure("Size of that store", f"{stored:.0f} MB; the CSV {text:.0f} MB", stored / text, most=0.3)
@@ -146,6 +146,8 @@ class Benchmark:
     def details(self) -> Iterator[Figure]:
         base, ours = self.baseline("raw").cpu_s, self.ingested("details", self.launches, False)[0].cpu_s
         yield Figure(f"Ingest a details page of {self.launches:,}", f"{ours:.1f} s CPU", ours / base, most=1.5)
+        own = self.baseline("details").cpu_s
+        yield Figure("The same, against pandas on that page", f"pandas {own:.1f} s CPU", ours / own)
 
     def analysis(self) -> Iterator[Figure]:
         without, with_it = (self.ingested("raw", self.launches, analyze)[0].cpu_s for analyze in (False, True))

@@ -53,8 +53,12 @@ CREATE TABLE _private.launches (
 CREATE TABLE _private.metric_names (metric_key INTEGER NOT NULL, metric VARCHAR NOT NULL, unit VARCHAR);
 
 -- Written metric by metric within a chunk, so that a query skips the metrics it does not name.
--- A missing value stays as NULL: columns of equal length line up with DuckDB's vectors, and pack a third smaller.
-CREATE TABLE _private.metric_values (launch_key INTEGER NOT NULL, metric_key INTEGER NOT NULL, value DOUBLE);
+-- Rows with a NULL value mean nothing. They keep each metric lined up with DuckDB's vectors, which packs far smaller.
+CREATE TABLE _private.metric_values (
+    launch_key INTEGER NOT NULL USING COMPRESSION bitpacking,
+    metric_key INTEGER NOT NULL USING COMPRESSION rle,
+    value DOUBLE USING COMPRESSION alp
+);
 
 -- Metrics that have one value throughout a chunk: device attributes, and the counters of idle units.
 CREATE TABLE _private.metric_constants (chunk_key INTEGER NOT NULL, metric_key INTEGER NOT NULL, value DOUBLE);

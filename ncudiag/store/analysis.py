@@ -1,43 +1,14 @@
-"""The rows that follow from a launch: its everyday quantities, and its diagnosis."""
+"""Diagnoses as the rows of the private tables."""
 
 from ncudiag.chips.chip import Chip
-from ncudiag.launch import Capture, Launch
-from ncudiag.metrics.catalogue import CATALOGUE, KNOWN_METRICS, TENSOR_TYPES
-from ncudiag.metrics.quantities import quantities
-from ncudiag.render.names import short_name
+from ncudiag.launch import Capture
+from ncudiag.metrics.catalogue import KNOWN_METRICS
 from ncudiag.results import Diagnosis, Finding
 from ncudiag.store.chunks import Chunk, Row, Tables
+from ncudiag.store.everyday import everyday_rows
 
-EVERYDAY = (
-    *("duration_ns", "sm_hz", "memory_hz", "grid_size", "block_size", "registers", "shared_bytes", "waves"),
-    *("theoretical_occupancy", "achieved_occupancy", "instructions", "ipc"),
-    *("busy_sm", "busy_dram", "busy_tensor", "busy_fp64", "l1_hit_rate", "l2_hit_rate", "dram_bytes", "dram_rate"),
-    *("flop_fp32", "flop_fp64", "flop_tensor", "local_loads", "local_stores"),
-)
-"""The quantities of the `everyday` table, in its order."""
 DERIVED_TABLES = ("everyday", "verdicts", "findings", "stalls", "loads", "comparisons")
-
-# What those are worked out from. Leaving out the rest of the catalogue makes `quantities` several times quicker.
-_INGREDIENTS = (
-    *("cycles", "active_cycles", "active_share", "ipc_elapsed", "shared_static", "shared_dynamic"),
-    *(f"dram_{way}_{measure}" for way in ("read", "write") for measure in ("bytes", "rate")),
-    *(f"thread_{kind}{op}{per}" for kind in "fd" for op in ("add", "mul", "fma") for per in ("", "_per_cycle")),
-    *(f"tensor_ops_{kind}" for kind in TENSOR_TYPES),
-)
-_EVERYDAY_METRICS = frozenset(
-    source.metric for name in (*EVERYDAY, *_INGREDIENTS) if name in CATALOGUE for source in CATALOGUE[name].sources
-)
 _VERDICT_FIELDS = 10
-
-
-def everyday_tables(chunk: Chunk) -> Tables:
-    rows = []
-    for launch_row, metrics in zip(chunk.tables["launches"], chunk.metrics(_EVERYDAY_METRICS), strict=True):
-        position, launch_id, kernel = launch_row[:3]
-        grid, block = (None if None in shape else shape for shape in (launch_row[9:12], launch_row[12:15]))
-        found = quantities(Launch(launch_id, kernel, metrics, grid=grid, block=block))
-        rows.append((position, short_name(kernel), *map(found.get, EVERYDAY)))
-    return {"everyday": rows}
 
 
 class Analysis:
@@ -73,7 +44,7 @@ class Analysis:
                     self.chips.setdefault(diagnosis.chip.name, diagnosis.chip)
             for name, more in rows.items():
                 tables[name] += more
-        return tables | everyday_tables(chunk)
+        return tables | {"everyday": everyday_rows(chunk)}
 
 
 def _diagnosis_tables(position: int, diagnosis: Diagnosis) -> Tables:

@@ -17,6 +17,10 @@ Row = tuple[Any, ...]
 Tables = dict[str, list[Row]]
 """Rows by private table, in its column order. Each starts with its launch's position in the chunk. Maps are JSON."""
 
+KERNEL, GRID, BLOCK = 2, slice(9, 12), slice(12, 15)
+"""Places in a row of `launches`."""
+
+_STRIP = 32
 _NO_SHAPE = (None, None, None)
 
 
@@ -59,7 +63,7 @@ class Chunk:
         rules, instructions = _by_launch(self.tables["rule_results"]), _by_launch(self.tables["instructions"])
         for row, measured in zip(self.tables["launches"], metrics, strict=True):
             position, launch_id, kernel, device, capability, invocations, nvtx, process, stream = row[:9]
-            grid, block, (texts, opcodes) = row[9:12], row[12:15], row[15:]
+            grid, block, (texts, opcodes) = row[GRID], row[BLOCK], row[-2:]
             yield Launch(
                 id=launch_id,
                 kernel=kernel,
@@ -97,8 +101,18 @@ def chunk_of(launches: Sequence[Launch], names: list[str], values: NDArray[np.fl
         ]
     constant = (values == values[0]).all(axis=0)
     constants = dict(zip(compress(names, constant), values[0, constant].tolist(), strict=True))
-    varying = ~constant & ~np.isnan(values).all(axis=0)
-    return Chunk(tables, constants, list(compress(names, varying)), np.ascontiguousarray(values.T[varying]))
+    varying = ~constant
+    gaps = np.flatnonzero(np.isnan(values[0]))
+    varying[gaps] = ~np.isnan(values[:, gaps]).all(axis=0)
+    return Chunk(tables, constants, list(compress(names, varying)), _transposed(values, np.flatnonzero(varying)))
+
+
+def _transposed(values: NDArray[np.float64], columns: NDArray[np.intp]) -> NDArray[np.float64]:
+    """These columns as rows. A strip at a time stays in the processor's cache."""
+    result = np.empty((len(columns), len(values)))
+    for start in range(0, len(values), _STRIP):
+        result[:, start : start + _STRIP] = values[start : start + _STRIP].take(columns, axis=1).T
+    return result
 
 
 class _MetricView(Mapping[str, float]):

@@ -17,9 +17,10 @@ from ncudiag.read import group_captures
 from ncudiag.read.bulk import open_export
 from ncudiag.render.text import plain
 from ncudiag.store import fetch, write
-from ncudiag.store.analysis import Analysis, everyday_tables
+from ncudiag.store.analysis import Analysis
 from ncudiag.store.chunks import Chunk, chunk_of
 from ncudiag.store.connection import reading, release_memory, writing
+from ncudiag.store.everyday import everyday_rows
 from ncudiag.store.fetch import StoredRun
 from ncudiag.store.outcomes import Analyzed, Ingested, Progress
 from ncudiag.store.spool import spool
@@ -89,7 +90,7 @@ def ingest(path: Path, request: Request, progress: Progress) -> Ingested:
             if twin := _twin(runs, name, export.digest, request):
                 return _already_stored(path, twin, request, progress)
         for chunk in _counted(chunks, "analysing", count, progress) if request.analyze else chunks:
-            derived.add(analysis.tables(chunk) if request.analyze else everyday_tables(chunk))
+            derived.add(analysis.tables(chunk) if request.analyze else {"everyday": everyday_rows(chunk)})
 
         with writing(path, create=True) as connection:
             runs = fetch.stored_runs(connection)

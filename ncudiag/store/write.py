@@ -5,7 +5,6 @@ from datetime import UTC, datetime
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from duckdb import DuckDBPyConnection as Connection
 from numpy.typing import NDArray
 
@@ -19,7 +18,9 @@ from ncudiag.store.fetch import StoredRun
 from ncudiag.version import __version__
 
 _MEASURED_TABLES = ("launches", "metric_values", "rule_results", "instructions")
-_NULLABLE: dict[str, Any] = {"BIGINT": "Int64", "UBIGINT": "UInt64", "BOOLEAN": "boolean"}
+_NUMBERS = {"DOUBLE": np.float64, "INTEGER": np.int32, "BIGINT": np.int64, "UBIGINT": np.uint64, "BOOLEAN": np.bool_}
+# DuckDB packs this many doubles with one scale. Two metrics in one such group take three times the room.
+_PACKED_TOGETHER = 1024
 
 
 def now() -> datetime:
@@ -46,11 +47,14 @@ def add_chunk(connection: Connection, run: str, key: int, chunk: Chunk, units: M
     varying, constant = np.split(keys, [len(chunk.names)])
     constants = np.array(list(chunk.constants.values()), dtype=np.float64)
     _append(connection, "metric_constants", [np.full(len(constant), key, np.int32), constant, constants])
+    rows = len(chunk) + (-len(chunk) % _PACKED_TOGETHER if 2 * len(chunk) > _PACKED_TOGETHER else 0)
     # In key order, so that DuckDB's minimum and maximum for each block tell where a metric lies.
     order = np.argsort(varying)
-    launch_keys = np.tile(np.arange(key, key + len(chunk), dtype=np.int32), len(varying))
-    metric_keys = np.repeat(varying[order], len(chunk))
-    _append(connection, "metric_values", [launch_keys, metric_keys, chunk.values[order].ravel()])
+    values = chunk.values if (np.diff(varying) > 0).all() else chunk.values[order]
+    if rows > len(chunk):
+        values = np.pad(values, ((0, 0), (0, rows - len(chunk))), constant_values=np.nan)
+    launch_keys = np.tile(np.arange(key, key + rows, dtype=np.int32), len(varying))
+    _append(connection, "metric_values", [launch_keys, np.repeat(varying[order], rows), values.ravel()])
 
 
 def add_tables(connection: Connection, key: int, tables: Tables) -> None:
@@ -83,6 +87,9 @@ def delete_run(connection: Connection, run: StoredRun) -> None:
     delete_derived(connection, run)
     for table in _MEASURED_TABLES:
         connection.execute(f"DELETE FROM _private.{table} WHERE launch_key {run.keys}")
+    end = run.first_key + run.launches
+    padding = f"value IS NULL AND launch_key BETWEEN {end} AND {end + _PACKED_TOGETHER}"
+    connection.execute(f"DELETE FROM _private.metric_values WHERE {padding}")
     connection.execute(f"DELETE FROM _private.metric_constants WHERE chunk_key {run.keys}")
     connection.execute(f"DELETE FROM _private.runs WHERE first_key = {run.first_key}")
 
@@ -116,20 +123,23 @@ def _add_rows(connection: Connection, table: str, rows: list[Row], key: int | No
     _append(connection, table, columns, maps)
 
 
-def _column(name: str, kind: str, values: NDArray[Any]) -> Any:
+def _column(name: str, kind: str, values: NDArray[Any]) -> NDArray[Any]:
+    if kind not in _NUMBERS:
+        return values.copy()
     if kind == "DOUBLE":
         return values.astype(np.float64)
-    if kind != "INTEGER" and kind not in _NULLABLE:
-        return pd.Series(values, dtype=object)
+    missing = np.array([value is None for value in values])
     try:
-        return values.astype(np.int32) if kind == "INTEGER" else pd.array(values, dtype=_NULLABLE[kind])
-    except (OverflowError, TypeError, ValueError):
+        numbers: NDArray[Any] = np.where(missing, 0, values).astype(_NUMBERS[kind])
+    except OverflowError:
         raise ExportError(f"A launch's {name} does not fit in 64 bits, so the export is probably damaged.") from None
+    # An array of whole numbers has no NULL, and doubles would lose digits. DuckDB reads the text back.
+    return np.where(missing, np.array(None), numbers.astype(str).astype(object)) if missing.any() else numbers
 
 
-def _append(connection: Connection, table: str, columns: Sequence[Any], maps: Sequence[int] = ()) -> None:
-    # DuckDB finds the frame by its variable's name. A registered one would stay in memory until the commit.
-    frame = pd.DataFrame({f"c{i}": column for i, column in enumerate(columns)}, copy=False)
-    if len(frame):
-        chosen = ", ".join(f"CAST(c{i} AS JSON)" if i in maps else f"c{i}" for i in range(len(columns)))
-        connection.execute(f"INSERT INTO _private.{table} SELECT {chosen} FROM frame")
+def _append(connection: Connection, table: str, columns: Sequence[NDArray[Any]], maps: Sequence[int] = ()) -> None:
+    # DuckDB finds the arrays by their variable's name. Registered ones would stay in memory until the commit.
+    arrays = {f"c{i}": column for i, column in enumerate(columns)}
+    if len(columns[0]):
+        chosen = ", ".join(f"CAST({name} AS JSON)" if i in maps else name for i, name in enumerate(arrays))
+        connection.execute(f"INSERT INTO _private.{table} SELECT {chosen} FROM arrays")

@@ -1,9 +1,11 @@
 import csv
 import json
 import lzma
+import random
 import subprocess
 import sys
 from contextlib import nullcontext
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -13,10 +15,12 @@ from ncudiag.bundled import SAMPLE_REPORTS
 from ncudiag.errors import ExportError, StoreError, UsageError
 from ncudiag.launch import Capture, Instruction, Launch, RuleResult, Run
 from ncudiag.loading import load
+from ncudiag.metrics.catalogue import KNOWN_METRICS
 from ncudiag.metrics.quantities import quantities
 from ncudiag.read import read_run
-from ncudiag.store import Store, analysis, fetch, ingest
+from ncudiag.store import Store, fetch, ingest
 from ncudiag.store.chunks import chunk_of
+from ncudiag.store.everyday import EVERYDAY, everyday_rows
 from tests.store.exports import durations, raw_page, rows
 
 PLANTED = SAMPLE_REPORTS.parent / "benchmarks/captures/h100/planted.raw.csv.xz"
@@ -111,11 +115,35 @@ def test_a_number_too_wide_for_the_store_is_refused_whole(filled, ingest_run):
     assert rows(filled, "SELECT DISTINCT run FROM launches") == [("old",)]
 
 
+@pytest.mark.parametrize("damaged", [0, 0.1, 0.5])
 @pytest.mark.parametrize("file", ["operators.raw.csv.xz", "step-20.csv.xz", "transpose-unpadded.details.csv"])
-def test_everyday_columns_equal_the_catalogues_quantities(file):
-    launches = read_run([SAMPLE_REPORTS / file]).launches
-    made = analysis.everyday_tables(chunk_of(**vars(batch(launches))))["everyday"]
-    assert [row[2:] for row in made] == [tuple(map(quantities(each).get, analysis.EVERYDAY)) for each in launches]
+def test_everyday_columns_equal_the_catalogues_quantities(file, damaged):
+    chance = random.Random(0)
+
+    def spoiled(launch):
+        """With a share of the catalogue's metrics gone, zero, negative, or present under another name."""
+        metrics = {name: value for name, value in launch.metrics.items() if name in KNOWN_METRICS}
+        for name in sorted(KNOWN_METRICS):
+            if chance.random() < damaged:
+                metrics[name] = chance.choice([None, None, 0.0, -1.0, chance.uniform(1, 100)])
+        metrics = {name: value for name, value in metrics.items() if value is not None}
+        return replace(launch, metrics=metrics, rule_results=())
+
+    launches = list(map(spoiled, read_run([SAMPLE_REPORTS / file]).launches * 3))
+    made = [row[2:] for row in everyday_rows(chunk_of(**vars(batch(launches))))]
+    expected = [[found.get(name, np.nan) for name in EVERYDAY] for found in map(quantities, launches)]
+    np.testing.assert_allclose(made, expected, rtol=1e-12)
+
+
+def test_a_padded_chunk_leaves_its_neighbour_alone(store, tmp_path):
+    first, second = list(range(1, 601)), list(range(1001, 1701))
+    store.ingest(raw_page(tmp_path / "first.csv", first), analyze=False)
+    store.ingest(raw_page(tmp_path / "second.csv", second), analyze=False)
+    assert durations(store) == {"first": first, "second": second}
+    store.remove("first")
+    assert [launch.metrics["gpu__time_duration.sum"] for launch in store.load("second").launches] == second
+    store.remove("second")
+    assert rows(store, "SELECT count(*) FROM _private.metric_values") == [(0,)]
 
 
 def test_the_same_content_is_stored_once(filled, tmp_path):
