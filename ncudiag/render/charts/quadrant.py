@@ -26,7 +26,7 @@ _FULL = "The pipe is full"
 _STATES = {
     "Issues": (theme.INK, ("selected",)),
     "Ready, not its turn": (theme.PALE, ("not_selected",)),
-    "Waits for arithmetic": (theme.VERMILION, ("wait",)),
+    "Fixed-latency wait": (theme.VERMILION, ("wait",)),
     "Waits for shared memory or XU": (theme.GREEN, ("short_scoreboard",)),
     "Waits for a load": (theme.SKY, ("long_scoreboard",)),
     _FULL: (theme.SAND, ("math_pipe_throttle", "mio_throttle", "lg_throttle", "tex_throttle")),
@@ -66,9 +66,10 @@ def of_trace(trace: Sequence[Cell], busy: float, notes: Sequence[str] = (), meas
 
 
 def _typical_stretch(trace: Sequence[Cell], busy: float) -> int:
-    """Of the stretches in which a warp issues, the one nearest the long-run rate; in a tie, the latest."""
+    """Of the stretches in which a warp issues, the one nearest the long-run rate, once the start is over."""
     counts = Counter(cell.cycle - cell.cycle % SHOWN_CYCLES for cell in trace if cell.state == "selected")
-    return min(counts, key=lambda start: (abs(counts[start] - busy * SHOWN_CYCLES), -start))
+    settled = [start for start in counts if start >= TRACE_CYCLES // 4] or counts
+    return min(settled, key=lambda start: abs(counts[start] - busy * SHOWN_CYCLES))
 
 
 def _pipe_cells(cells: Sequence[Cell], pipe: str) -> list[Cell]:

@@ -17,7 +17,7 @@ AXIS = "Places filled (%)"
 _WAVES_AROUND = 3
 _WIDTH, _HEIGHT = 520, 120
 _KINDS = (("Less than one wave", theme.ORANGE), ("One wave or more", theme.BLUE))
-_PLACES = "A place is room for one block on one SM, in one wave."
+_PLACES = "A place is room for one block."
 
 
 def draw(subject: Subject) -> Figure:
@@ -77,8 +77,7 @@ def _against_grid(shape: Shape) -> Figure:
         panel(waves, None, own[0]["Grid"], {"align": "left", "dx": 7, "dy": 11}),
         panel(filled, "Grid size (blocks)", own[0]["Places filled"], {"dy": -13}),
     ]
-    last = percent((shape.blocks - (shape.waves - 1) * shape.slots) / shape.slots)
-    title = f"Waves: {shape.waves:,}, the last {last} full" if shape.waves > 1 else f"Waves: one, {last} full"
+    title = f"Waves: {shape.waves:,}, with {own[0]['Places filled']} of the places filled"
     usable = f"{shape.usable_sms} SMs" + f" of {shape.sms}, in clusters" * (shape.usable_sms < shape.sms)
     note = f"A wave is {shape.slots:,} blocks: {shape.blocks_per_sm} on each of {usable}. {_PLACES}"
     return Figure(alt.VConcatChart(vconcat=panels, spacing=20), title, [note])

@@ -9,7 +9,7 @@ from ncudiag.render.charts import gains, roofline, stalls, time_by_kernel, utili
 from ncudiag.render.charts.marks import percent
 from ncudiag.render.charts.subject import Subject, dimensions, distinct_labels, weight
 from ncudiag.render.diagnosis import diagnosis_page, gain, launch_page
-from ncudiag.render.page import Block, Text
+from ncudiag.render.page import Block, Code, Text
 from ncudiag.render.report import launch, markup
 from ncudiag.render.report.gallery import Place, gallery
 from ncudiag.render.report.markup import Cell, Column, count_cell, element, time_cell
@@ -61,8 +61,12 @@ def run_report(diagnoses: Diagnoses) -> str:
 def _verdict(diagnoses: Diagnoses, ranked: Sequence[KernelSummary]) -> list[Block]:
     first = ranked[0].example
     if len(ranked) > 1:
-        # The page ends with the command that shows one launch, where the report has links.
-        blocks = list(diagnosis_page(diagnoses.launches, diagnoses.run.name, top=len(ranked)))[:-2]
+        page = list(diagnosis_page(diagnoses.launches, diagnoses.run.name, top=len(ranked)))
+        # The page introduces and gives the command that shows one launch. The report has links instead.
+        hints = {
+            i for i, each in enumerate(page) if isinstance(each, Code) and each.text.startswith("ncudiag diagnose")
+        }
+        blocks = [each for i, each in enumerate(page) if not hints & {i, i + 1}]
     else:
         blocks = list(launch_page(first))
         blocks = blocks[: 1 + next(i for i, each in enumerate(blocks) if each and each[0] == first.verdict)]
