@@ -1,12 +1,26 @@
 """The details page, summaries, and ncu's console output."""
 
+import lzma
+
 import pytest
 
 from ncudiag.launch import RuleResult
 from ncudiag.metrics.quantities import quantities
 from ncudiag.read import read_run
 from tests.read import exports
-from tests.read.exports import CAPTURES, CYCLES, DURATION, IDENTITY, SOL, details, identity, quoted, timed, values
+from tests.read.exports import (
+    CAPTURES,
+    CYCLES,
+    DURATION,
+    IDENTITY,
+    SAMPLES,
+    SOL,
+    details,
+    identity,
+    quoted,
+    timed,
+    values,
+)
 
 ELAPSED, ACTIVE = (f".avg.pct_of_peak_sustained_{cycles}" for cycles in ("elapsed", "active"))
 MEMORY_BUSY = f"gpu__compute_memory_throughput{ELAPSED}"
@@ -92,6 +106,12 @@ def test_both_pages_of_real_launches_agree():
         assert len(shared) > 70
         for name in shared:
             assert labelled.metrics[name] == pytest.approx(raw.metrics[name], rel=0.006, abs=0.006), name
+
+
+def test_the_shortcut_reads_what_splitting_each_row_reads(read):
+    text = lzma.decompress((SAMPLES / "step-20.csv.xz").read_bytes()).decode()
+    # Only a table with ncu's own quoting takes the shortcut.
+    assert read(text).launches == read(text.replace('"ID","Process ID"', 'ID,"Process ID"')).launches
 
 
 def test_rows_in_any_order(read):
