@@ -76,7 +76,10 @@ def writing(path: Path, *, create: bool = False) -> Iterator[Connection]:
     """One transaction, committed if the block ends well."""
     with _turn(path), translated(path):
         if create and not path.exists():
-            _create(path)
+            try:
+                _create(path)
+            except OSError as error:
+                raise StoreError(f"Cannot make a store at {path}: {error.strerror}.") from error
         # Opening a file for writing can change it, so first see that it is ours.
         with _connect(path, read_only=True) as connection:
             _format(connection, path)

@@ -58,7 +58,7 @@ def export_run(path: Path, name: str, folder: Path) -> Exported:
 
 
 @contextmanager
-def reading_folder(folder: Path) -> Iterator[Connection]:
+def reading_folder(folder: Path, query: str) -> Iterator[Connection]:
     """A connection whose views show the folder's whole runs."""
     root = folder.resolve()
     partitions = sorted(file.parent.name for file in root.glob(f"runs/run_key=*/{_FILE}"))
@@ -66,7 +66,8 @@ def reading_folder(folder: Path) -> Iterator[Connection]:
         raise StoreError(f"{folder} is a folder with no exported run in it. `ncudiag export FOLDER` writes them.")
     settings = {**OFFLINE, "python_enable_replacements": False}
     with translated(folder), duckdb.connect(":memory:", config=settings) as connection:
-        for view in schema.views():
+        # Making a view opens a file for every run, so only those that the query could mean are made.
+        for view in [view for view in schema.views() if view.name in query.lower()] or schema.views():
             if view.name == "chips":
                 files = sorted(root.glob(f"chips/chip_key=*/{_FILE}"))
             else:

@@ -62,7 +62,7 @@ def stream(path: Path, query: str, parameters: Parameters) -> Iterator[tuple[lis
 def _answer(path: Path, query: str, parameters: Parameters, *, zones_as_text: bool) -> Iterator[Connection]:
     """A connection with the result waiting on it."""
     text, parameters = _resolved(query, parameters)
-    with parquet.reading_folder(path) if path.is_dir() else reading(path) as connection:
+    with parquet.reading_folder(path, text) if path.is_dir() else reading(path) as connection:
         # Connections in one process share their settings, so an enclosing `rows` may have done this.
         if not connection.execute("SELECT current_setting('lock_configuration')").fetchall()[0][0]:
             connection.execute(_CONFINE)
