@@ -131,7 +131,8 @@ def _add_operations(found: Quantities) -> None:
             complete = complete and count in found
             flop += weight * found.get(count, 0.0)
         if complete:
-            found[total] = flop
+            # Half-precision instructions work on packed pairs.
+            found[total] = flop * (2 if total == "flop_fp16" else 1)
     if counted := [found[name] for name in _TENSOR_OPS if name in found]:
         found["flop_tensor"] = sum(counted)
 

@@ -25,6 +25,8 @@ HOT_SLICE = 2.0
 SAME_ADDRESS_CYCLES = 3.0
 # Counters from different replay passes disagree by this much.
 AGREEMENT = 0.05
+# Two printed loads this close are one counter, not a coincidence.
+SAME_READING = 0.002
 # DRAM fetches this many times the sectors that missed only when they have no wanted neighbour.
 OVERFETCH = 1.3
 # The whole chip starts one block in this many SM cycles: 2 ** 18 empty blocks take an H100 158 us. No counter
@@ -81,7 +83,7 @@ def _add_unnamed_sm_unit(loads: dict[str, float], q: Quantities) -> None:
         return
     if busiest > max((loads.get(unit, 0.0) for unit in SM_UNITS), default=0.0) + AGREEMENT:
         # The load/store pipe counts towards both the SM's and the L1's throughput.
-        through_lsu = abs(busiest - q.get("busy_sm_memory", loads.get("l1", -1.0))) < AGREEMENT / 5
+        through_lsu = abs(busiest - q.get("busy_sm_memory", loads.get("l1", -1.0))) < SAME_READING
         loads["lsu" if through_lsu else "sm"] = min(busiest, 1.0)
 
 

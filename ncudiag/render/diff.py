@@ -87,7 +87,7 @@ def _one_kernel(diff: Diff) -> Iterator[Block]:
     names = dict.fromkeys(short_name(each.launch.kernel, 32) for each in (pair.base, pair.new))
     title = " -> ".join(names) if len(names) > 1 else short_name(row.kernel, 64)
     yield from _opening(diff, title, pair.base, pair.new)
-    yield from _story(row, item=False)
+    yield from story(row, item=False)
     yield None
     if pair.new.stop:
         yield Text(pair.new.verdict, "good")
@@ -101,7 +101,7 @@ def _one_kernel(diff: Diff) -> Iterator[Block]:
     yield from _closing(diff)
 
 
-def _story(row: KernelChange, *, item: bool) -> Iterator[Block]:
+def story(row: KernelChange, *, item: bool) -> Iterator[Block]:
     yield Text(row.explanation, item=item)
     if not (pair := row.pair):
         return
@@ -161,7 +161,7 @@ def _many_kernels(diff: Diff, top: int) -> Iterator[Block]:
         yield Heading(f"{short_name(row.kernel, 56)} (ID {row.example.launch.id})", _signed(row.delta_ns), 3)
         if row.nvtx:
             yield Text(f"In {clip(plain(row.nvtx), 120)}.", "dim", item=True)
-        yield from _story(row, item=True)
+        yield from story(row, item=True)
     yield from _unpaired("New", diff.added, top)
     yield from _unpaired("Vanished", diff.vanished, top)
     yield from _closing(diff)

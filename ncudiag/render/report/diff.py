@@ -7,7 +7,7 @@ from ncudiag.compare.results import Diff, KernelChange
 from ncudiag.render.charts import before_after
 from ncudiag.render.charts.before_after import signed
 from ncudiag.render.charts.subject import distinct_labels
-from ncudiag.render.diff import _story, diff_page
+from ncudiag.render.diff import diff_page, story
 from ncudiag.render.page import Text
 from ncudiag.render.report import launch, markup
 from ncudiag.render.report.gallery import Place, gallery
@@ -63,7 +63,7 @@ def _row(number: int, name: str, kernel: KernelChange) -> list[Cell]:
 def _kernel(diff: Diff, kernel: KernelChange, *, charted: bool) -> Iterator[str]:
     shown, gone = kernel.pair.new if kernel.pair else kernel.example, kernel.status == "vanished"
     yield launch.signature(shown)
-    yield markup.prose(_story(kernel, item=False))
+    yield markup.prose(story(kernel, item=False))
     if kernel.pair and charted:
         yield gallery([Place(partial(before_after.of_pair, kernel.pair), wide=True)])
     yield element("h4", f"{'Before' if gone else 'After'}: launch {shown.launch.id}")
