@@ -268,6 +268,12 @@ _PIPES = {
         f"tensor_ops_{kind}": _of("FLOP", *(f"sm__ops_path_tensor_src_{name}.sum" for name in names))
         for kind, names in TENSOR_TYPES.items()
     },
+    **{
+        f"tensor_ops_{kind}_per_cycle": _of(
+            "FLOP/cycle", *(f"sm__ops_path_tensor_src_{name}.sum.per_cycle_elapsed" for name in names)
+        )
+        for kind, names in TENSOR_TYPES.items()
+    },
 }
 
 _L1 = {

@@ -28,7 +28,7 @@ _OPERATIONS = [
     (f"flop_{kind}", [(f"thread_{prefix}{op}", f"thread_{prefix}{op}_per_cycle", flop) for op, flop in _FLOPS.items()])
     for prefix, kind in (("f", "fp32"), ("d", "fp64"), ("h", "fp16"))
 ]
-_TENSOR_OPS = [f"tensor_ops_{kind}" for kind in TENSOR_TYPES]
+_TENSOR_OPS = {f"tensor_ops_{kind}": f"tensor_ops_{kind}_per_cycle" for kind in TENSOR_TYPES}
 _STALLS = [(f"stall_{reason}", f"stall_share_{reason}", f"stall_samples_{reason}") for reason in STALL_REASONS]
 
 
@@ -133,6 +133,9 @@ def _add_operations(found: Quantities) -> None:
         if complete:
             # Half-precision instructions work on packed pairs.
             found[total] = flop * (2 if total == "flop_fp16" else 1)
+    for count, rate in _TENSOR_OPS.items():
+        if count not in found and cycles and rate in found:
+            found[count] = found[rate] * cycles
     if counted := [found[name] for name in _TENSOR_OPS if name in found]:
         found["flop_tensor"] = sum(counted)
 

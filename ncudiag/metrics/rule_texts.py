@@ -7,8 +7,8 @@ from ncudiag.launch import RuleResult
 from ncudiag.metrics.catalogue import PERCENT
 
 _COUNT = r"(\d{1,20})"
-_EXCESS = re.compile(rf"{_COUNT} excessive \w+ \([^()]{{0,24}}total {_COUNT} ")
-_TOTALS = {"UncoalescedGlobalAccess": "global_sectors", "UncoalescedSharedAccess": "shared_wavefronts"}
+_EXCESS = re.compile(rf"{_COUNT} excessive (sectors|wavefronts) \([^()]{{0,24}}total {_COUNT} ")
+_TOTALS = {"sectors": "global_sectors", "wavefronts": "shared_wavefronts"}
 _BUSIEST_PIPE = re.compile(
     r"(\w{1,16})[\w ()]{0,16} is the highest-utilized pipeline \((\d{1,3}\.\d{1,3})%\) based on (\w+)"
 )
@@ -19,10 +19,11 @@ def quoted_figures(results: Iterable[RuleResult], active_share: float) -> dict[s
     """Quantities by their catalogue names."""
     found: dict[str, float] = {}
     for result in results:
-        if result.rule in _TOTALS and (excess := _EXCESS.search(result.text)):
-            name, total = _TOTALS[result.rule], float(excess[2])
+        # Told apart by their text, because the console's tips carry no rule name.
+        if " excessive " in result.text and (excess := _EXCESS.search(result.text)):
+            name, total = _TOTALS[excess[2]], float(excess[3])
             if total > float(excess[1]):
                 found |= {name: total, f"{name}_ideal": total - float(excess[1])}
-        elif result.rule == "HighPipeUtilization" and (pipe := _BUSIEST_PIPE.match(result.text)) and pipe[1] in _PIPES:
+        elif "highest-utilized" in result.text and (pipe := _BUSIEST_PIPE.match(result.text)) and pipe[1] in _PIPES:
             found[f"busy_{_PIPES[pipe[1]]}"] = float(pipe[2]) * PERCENT * (active_share if pipe[3] == "active" else 1)
     return found
