@@ -1,6 +1,6 @@
 """The plain columns of the view `launches`.
 
-This is the part of `metrics.quantities` that they need, for a whole chunk at once, which is ten times quicker.
+This is the part of `metrics.quantities` that they need, for a whole chunk at once, which is several times quicker.
 A test holds the two equal. NaN is missing, and stays so through the arithmetic.
 """
 
