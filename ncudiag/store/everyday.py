@@ -92,8 +92,10 @@ def _add_traffic(q: _Quantities) -> None:
 
 
 def _add_operations(q: _Quantities) -> None:
+    def count(name: str) -> Column:
+        return _first(q[name], q[f"{name}_per_cycle"] * q["cycles"])
+
     for total, prefix in (("flop_fp32", "thread_f"), ("flop_fp64", "thread_d")):
-        counts = {op: _first(q[prefix + op], q[f"{prefix}{op}_per_cycle"] * q["cycles"]) for op in _FLOPS}
-        q[total] = np.sum([_FLOPS[op] * count for op, count in counts.items()], axis=0)
-    by_type = np.array([q[f"tensor_ops_{kind}"] for kind in TENSOR_TYPES])
+        q[total] = np.sum([flop * count(prefix + operation) for operation, flop in _FLOPS.items()], axis=0)
+    by_type = np.array([count(f"tensor_ops_{kind}") for kind in TENSOR_TYPES])
     q["flop_tensor"] = np.where(np.isnan(by_type).all(axis=0), np.nan, np.nansum(by_type, axis=0))
