@@ -6,12 +6,12 @@ A value that was not measured is None, or absent from its mapping. It is never z
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 Dim3 = tuple[int, int, int]
 
 
-@dataclass(frozen=True, slots=True)
-class RuleResult:
+class RuleResult(NamedTuple):
     """One of ncu's own tips."""
 
     rule: str

@@ -71,7 +71,8 @@ class JointFix:
     next_limiter: str | None
 
 
-@dataclass(frozen=True, slots=True)
+# These two are made by the dozen for each launch, and a frozen class takes three times as long to make.
+@dataclass(slots=True)
 class Stall:
     reason: str
     share: float
@@ -81,7 +82,7 @@ class Stall:
     waits_for: str
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Comparison:
     """One expected figure beside the measured one."""
 

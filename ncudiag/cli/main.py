@@ -1,5 +1,6 @@
 """The `ncudiag` command."""
 
+import gc
 import os
 import sys
 from importlib import import_module
@@ -15,6 +16,7 @@ BAD_INPUT = 2
 INTERNAL_ERROR = 70
 INTERRUPTED = 130
 BROKEN_PIPE = 141
+COLLECT_AFTER = 100_000
 
 # Command -> the module of this package that defines it, loaded on use so that start-up stays quick.
 COMMANDS = {
@@ -83,3 +85,5 @@ def main() -> None:
       ncu --set full --csv --page raw ./app > app.csv
       ncudiag diagnose app.csv
     """
+    # Large runs are millions of small objects without cycles, which the collector would scan over and over.
+    gc.set_threshold(COLLECT_AFTER)

@@ -4,7 +4,7 @@ from functools import lru_cache
 from math import prod
 
 from ncudiag.launch import Launch
-from ncudiag.metrics.catalogue import CATALOGUE, KNOWN_METRICS, STALL_REASONS, TENSOR_TYPES, WARP_SIZE, Source
+from ncudiag.metrics.catalogue import CATALOGUE, STALL_REASONS, TENSOR_TYPES, WARP_SIZE
 from ncudiag.metrics.rule_texts import quoted_figures
 
 Quantities = dict[str, float]
@@ -12,10 +12,10 @@ Quantities = dict[str, float]
 
 NS_PER_S = 1e9
 # No counter is negative or wider than 64 bits; anything else is a damaged value, and so missing.
-_LARGEST = 2.0**64
-_SMALLEST = 1e-12
+LARGEST = 2.0**64
+SMALLEST = 1e-12
 # A zero here means that the profiler could not measure it.
-_NEVER_ZERO = (
+NEVER_ZERO = (
     *("duration_ns", "cycles", "active_cycles", "active_cycles_max", "active_share", "sm_hz", "memory_hz", "l2_hz"),
     *("rated_sm_hz", "rated_memory_hz", "sms", "usable_sms", "bus_bits", "l2_bytes", "max_warps", "max_blocks"),
     *("grid_size", "block_size", "instructions", "scheduler_instructions", "scheduler_instructions_max"),
@@ -23,9 +23,9 @@ _NEVER_ZERO = (
     *("achieved_occupancy", "warp_cycles_per_issue", "load_sector_use", "store_sector_use", "shared_efficiency"),
 )
 _SOURCE_TOTALS = ("shared_wavefronts", "shared_wavefronts_ideal", "global_sectors", "global_sectors_ideal")
-_FLOPS = {"add": 1, "mul": 1, "fma": 2}
+FLOPS = {"add": 1, "mul": 1, "fma": 2}
 _OPERATIONS = [
-    (f"flop_{kind}", [(f"thread_{prefix}{op}", f"thread_{prefix}{op}_per_cycle", flop) for op, flop in _FLOPS.items()])
+    (f"flop_{kind}", [(f"thread_{prefix}{op}", f"thread_{prefix}{op}_per_cycle", flop) for op, flop in FLOPS.items()])
     for prefix, kind in (("f", "fp32"), ("d", "fp64"), ("h", "fp16"))
 ]
 _TENSOR_OPS = {f"tensor_ops_{kind}": f"tensor_ops_{kind}_per_cycle" for kind in TENSOR_TYPES}
@@ -34,21 +34,20 @@ _STALLS = [(f"stall_{reason}", f"stall_share_{reason}", f"stall_samples_{reason}
 
 def quantities(launch: Launch) -> Quantities:
     metrics = launch.metrics
-    found: Quantities = {}
-    while_active = []
-    for name, (metric, scale, active) in _sources_among(KNOWN_METRICS.intersection(metrics)):
-        value = metrics[metric]
-        if _SMALLEST < value < _LARGEST or value == 0:
-            found[name] = value * scale
-            if active:
-                while_active.append(name)
-    for name in _NEVER_ZERO:
+    sources, while_active = _sources_among(tuple(metrics))
+    found = {
+        name: value * scale
+        for name, metric, scale in sources
+        if (value := metrics[metric]) == 0.0 or SMALLEST < value < LARGEST
+    }
+    for name in NEVER_ZERO:
         if found.get(name) == 0:
             del found[name]
     _add_shape(found, launch)
     _add_time(found)
     for name in while_active:
-        found[name] *= found.get("active_share", 1.0)
+        if name in found:
+            found[name] *= found.get("active_share", 1.0)
     if launch.rule_results:
         found = quoted_figures(launch.rule_results, found.get("active_share", 1.0)) | found
     if launch.instructions:
@@ -60,18 +59,21 @@ def quantities(launch: Launch) -> Quantities:
 
 
 @lru_cache(maxsize=64)
-def _sources_among(present: frozenset[str]) -> list[tuple[str, Source]]:
-    """The launches of a run share their metrics, so the choice among sources is made once."""
-    choices = (
-        (name, next((source for source in quantity.sources if source.metric in present), None))
+def _sources_among(metrics: tuple[str, ...]) -> tuple[list[tuple[str, str, float]], list[str]]:
+    """Each quantity's metric and scale, and those that are relative to active cycles. A run's launches share them."""
+    present = set(metrics)
+    chosen = {
+        name: source
         for name, quantity in CATALOGUE.items()
-    )
-    return [(name, source) for name, source in choices if source]
+        if (source := next((each for each in quantity.sources if each.metric in present), None))
+    }
+    sources = [(name, source.metric, source.scale) for name, source in chosen.items()]
+    return sources, [name for name, source in chosen.items() if source.while_active]
 
 
 def _add_shape(found: Quantities, launch: Launch) -> None:
     for name, dimensions in (("grid_size", launch.grid), ("block_size", launch.block)):
-        if name not in found and dimensions and 0 < prod(dimensions) < _LARGEST:
+        if name not in found and dimensions and 0 < prod(dimensions) < LARGEST:
             found[name] = float(prod(dimensions))
     if "grid_size" in found and "block_size" in found:
         found["warps_launched"] = found["grid_size"] * -(-found["block_size"] // WARP_SIZE)
@@ -99,7 +101,7 @@ def _source_totals(launch: Launch) -> Quantities:
                 totals[name] = totals.get(name, 0.0) + instruction.counters[name]
         for reason, samples in instruction.stalls.items():
             totals[f"stall_samples_{reason}"] = totals.get(f"stall_samples_{reason}", 0.0) + samples
-    return {name: total for name, total in totals.items() if 0 <= total < _LARGEST}
+    return {name: total for name, total in totals.items() if 0 <= total < LARGEST}
 
 
 def _add_traffic(found: Quantities) -> None:

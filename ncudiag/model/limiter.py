@@ -46,7 +46,7 @@ OVERHEAD = 0.5
 
 
 def busiest_unit(work: Work, found: Measured) -> str | None:
-    bounds = work.bounds()
+    bounds = work.bounds
     unit = max(bounds, key=bounds.__getitem__, default=None)
     if unit == "l2" and bounds.get("dram", 0.0) >= (MOSTLY if _streams(found) else PASS_THROUGH) * bounds[unit] > 0:
         return "dram"
@@ -69,7 +69,7 @@ def limiter(work: Work, ns: float, found: Measured) -> str | None:
     unit = busiest_unit(work, found)
     if unit is None:
         return None
-    if work.bound(unit) >= LIMITING * (ns - work.launch_ns):
+    if work.bounds[unit] >= LIMITING * (ns - work.launch_ns):
         return _named(unit, work, found)
     # Idle units prove latency only if all the likely ones were measured.
     sm_side = "busy_sm" in found.q or {"issue", "xu"} <= found.loads.keys()

@@ -40,7 +40,7 @@ _ASYNC_OPCODES = ("HGMMA", "QGMMA", "IGMMA", "UTC")
 
 def unit_loads(q: Quantities, chip: Chip | None) -> dict[str, float]:
     """Each measured unit's share of its nominal peak, over the whole duration."""
-    loads = {unit: min(q[name], 1.0) for unit, name in _MEASURED if name in q}
+    loads = {unit: q[name] if q[name] < 1.0 else 1.0 for unit, name in _MEASURED if name in q}
     if "l1" not in loads and (parts := [q[name] for name in ("busy_l1_data", "busy_shared") if name in q]):
         loads["l1"] = min(max(parts), 1.0)
     elif "busy_shared" in q:

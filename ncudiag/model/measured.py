@@ -16,7 +16,7 @@ from ncudiag.model.loads import (
     unit_loads,
 )
 from ncudiag.model.shape import Shape, launch_shape
-from ncudiag.model.work import Work
+from ncudiag.model.work import CHIP_WIDE, Work
 
 # Shares are all that is known of a launch without a duration; any length serves that dwarfs the launch cost.
 NOMINAL_NS = 1e7
@@ -55,13 +55,19 @@ class Measured:
     duration_ns: float
     """NOMINAL_NS if unknown."""
     work: Work
+    needed: dict[str, float]
+    """Each unit's demand from its counters alone, before the measured time caps it."""
     scattered_write_ns: float = 0.0
     """The part of DRAM's demand that comes from opening a row for every small write."""
     modelled_ns: float = 0.0
 
     def load(self, *units: str) -> float:
         """The busiest of these units, as a share of what it can sustain on the SMs that have work."""
-        return max(map(self.work.bound, units)) / (self.duration_ns - self.work.launch_ns)
+        bounds = self.work.bounds
+        return max([bounds.get(unit, 0.0) for unit in units]) / (self.duration_ns - self.work.launch_ns)
+
+    def busiest_load(self) -> float:
+        return (self.work.floor_ns - self.work.launch_ns) / (self.duration_ns - self.work.launch_ns)
 
     def stall(self, *reasons: str) -> float:
         return sum([self.stalls.get(reason, 0.0) for reason in reasons])
@@ -74,7 +80,7 @@ class Measured:
         modelled = changed.time_ns()
         residual = self.duration_ns / self.modelled_ns
         anchored: float = modelled * residual ** min(1.0, modelled / self.modelled_ns)
-        return max(anchored, min(changed.floor_ns(), self.duration_ns))
+        return max(anchored, min(changed.floor_ns, self.duration_ns))
 
 
 def measure(launch: Launch, q: Quantities, chip: Chip | None) -> Measured:
@@ -84,18 +90,22 @@ def measure(launch: Launch, q: Quantities, chip: Chip | None) -> Measured:
     shape = launch_shape(q, chip)
     launch_ns = min(launch_cost_ns(q, chip), ns * MOST_LAUNCH_SHARE) if "duration_ns" in q else 0.0
     running_ns = ns - launch_ns
-    work = Work({}, {}, launch_ns, _spread(q, shape, ns / running_ns), asynchronous=is_asynchronous(q, launch))
-    work.demand = {unit: min(load * ns / sustained(unit, q, chip), running_ns) for unit, load in loads.items()}
+    needed = {unit: load * ns / sustained(unit, q, chip) for unit, load in loads.items()}
+    demand = {unit: each if each < running_ns else running_ns for unit, each in needed.items()}
     # Pieces that merge in the L2 look the same, but then the launch is quicker than scattered ones would allow.
     scatter_ns = scattered_write_ns(q, chip) if known_ns and "dram" in loads else None
-    if scatter_ns and work.demand["dram"] + scatter_ns <= running_ns:
-        work.demand["dram"] += scatter_ns
+    if scatter_ns and demand["dram"] + scatter_ns <= running_ns:
+        demand["dram"] += scatter_ns
     else:
         scatter_ns = 0.0
     # No SM can be busier than it is active.
-    work.spread = min(1.0, work.spread * max(1.0, (work.floor_ns() - launch_ns) / running_ns))
+    busiest_sm_unit = max([each for unit, each in demand.items() if unit not in CHIP_WIDE], default=0.0)
+    spread = max(_spread(q, shape, ns / running_ns), busiest_sm_unit / running_ns)
+    work = Work(demand, {}, launch_ns, spread, asynchronous=is_asynchronous(q, launch))
     stalls = {reason: q[name] for reason, name in _STALL_SHARES if name in q}
-    found = Measured(launch, q, chip, shape, loads, instruction_shares(q, loads, chip), stalls, ns, work, scatter_ns)
+    found = Measured(
+        launch, q, chip, shape, loads, instruction_shares(q, loads, chip), stalls, ns, work, needed, scatter_ns
+    )
     if has_stalls(found):
         _delays_from_stalls(found, known_ns is not None)
     else:
@@ -129,7 +139,7 @@ def unexplained_ns(found: Measured) -> float:
     """The latency that, beside the units' demand, gives the measured time."""
     work, running_ns = found.work, found.duration_ns - found.work.launch_ns
     exponent = work.exponent()
-    throughput = work.throughput_ns()
+    throughput = work.throughput_ns
     own = min(work.delay.get("issue", 0.0) / work.spread, throughput)
     return float(max(running_ns**exponent - throughput**exponent + own**exponent, 0.0) ** (1 / exponent))
 
@@ -187,5 +197,5 @@ def _unqueued(found: Measured, path: tuple[str, ...]) -> float:
 
 def _slack(found: Measured) -> float:
     """How far time that no unit explains is latency. Beside a nearly full unit it is that unit's own inefficiency."""
-    busiest = found.load(*found.loads) if found.loads else 0.0
+    busiest = found.busiest_load()
     return min(1.0, max(0.0, (FULL - busiest) / (FULL - ROOMY)))

@@ -56,7 +56,7 @@ def project_launch(
     def time_at(mhz: float | None) -> tuple[float, Work]:
         moved = _moved(start, found, mhz / from_sm if mhz and from_sm else 1.0, memory, there)
         scaled = moved.time_ns() * found.duration_ns / start.time_ns()
-        return max(scaled, moved.floor_ns() * min(1.0, found.duration_ns / start.floor_ns())), moved
+        return max(scaled, moved.floor_ns * min(1.0, found.duration_ns / start.floor_ns)), moved
 
     ns, moved = time_at(to_sm)
     step = max(abs(ns / found.duration_ns - 1), abs(found.duration_ns / ns - 1))
@@ -65,7 +65,7 @@ def project_launch(
         error += OTHER_ARCHITECTURE_ERROR
         notes.append(f"{there.title} is another architecture: the same instructions and cache hit rates are assumed.")
     slow, quick = (time_at(mhz) for mhz in sm_range) if sm_range else ((ns, moved), (ns, moved))
-    low = min(ns, max(quick[0] / (1 + error), quick[1].floor_ns()))
+    low = min(ns, max(quick[0] / (1 + error), quick[1].floor_ns))
     return replace(
         unknown,
         projected_ns=ns,

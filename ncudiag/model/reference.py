@@ -7,7 +7,7 @@ delays hidden as well as the launch's warps could. It reads no stall, and no tim
 from ncudiag.chips.chip import Chip
 from ncudiag.model import delays
 from ncudiag.model.limiter import busiest_unit, limiter
-from ncudiag.model.loads import implied_duration_ns, sustained
+from ncudiag.model.loads import implied_duration_ns
 from ncudiag.model.measured import Measured, has_stalls, launch_cost_ns, ns_per_cycle
 from ncudiag.model.shape import Shape
 from ncudiag.model.stalls import is_hand_off, unit_of
@@ -41,7 +41,7 @@ def simulate_launch(found: Measured) -> Simulation:
     if ns is None or not found.loads:
         note = "Needs the duration and the units' loads, which together count the work: add --section SpeedOfLight."
         return Simulation(launch, chip, q.get("duration_ns"), None, None, notes=(note,))
-    work = reference_work(found, ns)
+    work = reference_work(found)
     expected = work.time_ns()
     notes = []
     if not work.delay:
@@ -54,11 +54,10 @@ def simulate_launch(found: Measured) -> Simulation:
     )
 
 
-def reference_work(found: Measured, ns: float) -> Work:
+def reference_work(found: Measured) -> Work:
     q, chip, shape = found.q, found.chip, found.shape
-    demand = {unit: load * ns / sustained(unit, q, chip) for unit, load in found.loads.items()}
     work = Work(
-        demand, {}, launch_cost_ns(q, chip), shape.spread if shape else 1.0, asynchronous=found.work.asynchronous
+        found.needed, {}, launch_cost_ns(q, chip), shape.spread if shape else 1.0, asynchronous=found.work.asynchronous
     )
     cycle, loads = ns_per_cycle(q, chip), delays.loads_per_warp(q)
     if chip and shape and cycle and loads is not None and "instructions" in q:
@@ -92,7 +91,7 @@ def _compare(found: Measured, work: Work, expected: float, ns: float, *, complet
     slower = ns / expected
     gap = complete and slower >= GAP
     unit = busiest_unit(work, found)
-    stall_rows = _stall_rows(found, work, expected, gap) if work.delay else []
+    stall_rows = _stall_rows(found, work, expected, unit or "issue", gap) if work.delay else []
     uneven = gap and found.work.spread * GAP <= work.spread
     culprit = next((row for row in stall_rows if row.gap), None)
     blamed = "dispatch" if uneven else culprit.hardware_unit if culprit else unit
@@ -115,11 +114,10 @@ def _compare(found: Measured, work: Work, expected: float, ns: float, *, complet
     return (*rows, *stall_rows)
 
 
-def _stall_rows(found: Measured, work: Work, expected: float, gap: bool) -> list[Comparison]:
+def _stall_rows(found: Measured, work: Work, expected: float, unit: str, gap: bool) -> list[Comparison]:
     """The delays take their share of the time, and the warps spend the rest queueing for the busiest unit."""
     running = max((expected - work.launch_ns) * work.spread, sum(work.delay.values()))
     shares = {_STALL_OF_DELAY[kind]: each / running for kind, each in work.delay.items()}
-    unit = busiest_unit(work, found) or "issue"
     through_global = unit in CHIP_WIDE or (unit in ("l1", "lsu") and not found.q.get("busy_shared"))
     queue = "long_scoreboard" if through_global else _QUEUE_BEFORE.get(unit, "long_scoreboard")
     shares[queue] = shares.get(queue, 0.0) + max(0.0, 1 - sum(shares.values()))

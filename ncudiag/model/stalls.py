@@ -121,7 +121,8 @@ def unit_of(reason: str, found: Measured) -> str:
         return units[0]
     if "fp64" in units and reason in ("short_scoreboard", "tex_throttle") and not _has_slow_fp64(found):
         units = tuple(unit for unit in units if unit != "fp64")
-    unit = max(units, key=lambda each: demand.get(each, 0.0))
+    busy = [demand.get(each, 0.0) for each in units]
+    unit = units[busy.index(max(busy))]
     if unit == "l2" and "dram" in units and demand.get("dram", 0.0) >= 0.9 * demand.get("l2", 0.0):
         unit = "dram"
     if reason == "long_scoreboard" and demand.get(unit, 0.0) < CONGESTED * found.duration_ns:

@@ -15,6 +15,7 @@ _STAGES = {
     **dict.fromkeys(("lsu", "l1", "tex", "adu", "tma"), 2),
     **dict.fromkeys(("crossbar", "l2", "atomic", "dram", "dispatch"), 3),
 }
+_ASYNCHRONOUS_STAGES = _STAGES | {"l1": _STAGES["tensor"]}
 CHIP_WIDE = frozenset(("l2", "atomic", "dram", "dispatch"))
 """Units that all SMs share, so that idle SMs do not slow them."""
 
@@ -63,30 +64,24 @@ class Work:
     """One warp's trip to memory and back, which no amount of parallelism shortens."""
     asynchronous: bool = False
     """The tensor cores read their operands from shared memory themselves, so the two are one stage."""
+    bounds: dict[str, float] = field(init=False)
+    """The time that each unit alone would force. It and the next two are worked out once, from demand and spread."""
+    floor_ns: float = field(init=False)
+    """The hardware limit: nothing that does this work is quicker."""
+    throughput_ns: float = field(init=False)
 
-    def bound(self, unit: str) -> float:
-        """The time that this unit alone would force."""
-        return self.demand.get(unit, 0.0) / (1.0 if unit in CHIP_WIDE else self.spread)
-
-    def bounds(self) -> dict[str, float]:
-        return {unit: ns if unit in CHIP_WIDE else ns / self.spread for unit, ns in self.demand.items()}
+    def __post_init__(self) -> None:
+        spread, stage_of = self.spread, _ASYNCHRONOUS_STAGES if self.asynchronous else _STAGES
+        self.bounds = {unit: ns if unit in CHIP_WIDE else ns / spread for unit, ns in self.demand.items()}
+        stages = [0.0, 0.0, 0.0, 0.0]
+        for unit, ns in self.bounds.items():
+            if ns > stages[stage_of[unit]]:
+                stages[stage_of[unit]] = ns
+        self.floor_ns = self.launch_ns + max(stages)
+        self.throughput_ns = sum([ns**STAGE_EXPONENT for ns in stages]) ** (1 / STAGE_EXPONENT)
 
     def latency_ns(self) -> float:
         return max(sum(self.delay.values()) / (self.spread * (1 - self.waiting)), self.shortest_ns)
-
-    def floor_ns(self) -> float:
-        """The hardware limit: nothing that does this work is quicker."""
-        return self.launch_ns + max(self.bounds().values(), default=0.0)
-
-    def throughput_ns(self) -> float:
-        stages = [0.0, 0.0, 0.0, 0.0]
-        for unit, ns in self.demand.items():
-            stage = 1 if self.asynchronous and unit == "l1" else _STAGES[unit]
-            if unit not in CHIP_WIDE:
-                ns /= self.spread
-            if ns > stages[stage]:
-                stages[stage] = ns
-        return float(sum([ns**STAGE_EXPONENT for ns in stages]) ** (1 / STAGE_EXPONENT))
 
     def exponent(self) -> float:
         total = sum(self.delay.values())
@@ -96,7 +91,7 @@ class Work:
         return 1 / (varying / MEMORY_EXPONENT + (1 - varying) / FIXED_EXPONENT)
 
     def time_ns(self) -> float:
-        exponent, throughput, latency = self.exponent(), self.throughput_ns(), self.latency_ns()
+        exponent, throughput, latency = self.exponent(), self.throughput_ns, self.latency_ns()
         # A warp's own issue cycles stand in both terms, and count once.
         own = min(self.delay.get("issue", 0.0) / self.spread, throughput, latency)
         longest = max(throughput, latency) or 1.0

@@ -122,9 +122,11 @@ def profile(
 
 def _check_destinations(store: Store, name: str, tags: Mapping[str, str], kept: Path | None, replace: bool) -> None:
     """A profile can take an hour, so whatever would refuse it afterwards refuses it now."""
-    from ncudiag.store.ingest import Request, _check
+    from ncudiag.store.ingest import Request, check_request
 
-    _check(store.path, Request([name], name, {str(key): str(tags[key]) for key in tags}, True, None, None, replace))
+    check_request(
+        store.path, Request([name], name, {str(key): str(tags[key]) for key in tags}, True, None, None, replace)
+    )
     if store.path.exists():
         with store.rows("SELECT run FROM runs WHERE run = ?", [name]) as (_, rows):
             if any(rows) and not replace:

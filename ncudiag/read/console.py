@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 
 from ncudiag.launch import Launch, RuleResult
 from ncudiag.metrics import roles
@@ -180,8 +179,8 @@ class _Console:
         rule = RuleResult("", self.section, kind, " ".join(lines))
         if gain := _GAIN.fullmatch(start):
             percent = float(gain[2].replace(",", "."))
-            rule = replace(
-                rule, text=" ".join(lines[1:]), speedup_type="local" if gain[1] else "global", speedup_pct=percent
+            rule = rule._replace(
+                text=" ".join(lines[1:]), speedup_type="local" if gain[1] else "global", speedup_pct=percent
             )
         if len(launch.rule_results) < _RULE_LINES:
             launch.rule_results += (rule,)

@@ -39,7 +39,7 @@ _SOURCE_PAGES = {
     "source": ("--page", "source", "--print-source", "cuda,sass"),
 }
 # A launch's source page has a row for each instruction, often some thousands.
-_SOURCE_LAUNCHES = 200
+_SOURCE_LAUNCHES = 50
 _SOURCE_BYTES = 64 * MIB
 _SAID = 600
 

@@ -60,4 +60,4 @@ def loaded(*units: str) -> Callable[[Measured], bool]:
 
 def has_slack(found: Measured) -> bool:
     """For `Rule.only_if`: no unit is full, so latency may be costing time."""
-    return not found.loads or found.load(*found.loads) < SATURATED
+    return found.busiest_load() < SATURATED

@@ -14,7 +14,7 @@ from ncudiag.model.measured import Measured, measure
 from ncudiag.model.project import project_launch
 from ncudiag.model.reference import simulate_launch
 from ncudiag.model.stalls import stalls
-from ncudiag.results import Clock, Diagnosis, Finding, JointFix, Projection, Speedup
+from ncudiag.results import Clock, Diagnosis, Finding, JointFix, Projection
 from ncudiag.rules import pricing
 from ncudiag.rules.causes import RULES
 from ncudiag.rules.coverage import lacking
@@ -35,11 +35,11 @@ TIE = 0.03
 class _Priced(NamedTuple):
     rule: Rule
     detection: Detection
-    speedup: float | None
+    price: pricing.Price | None
 
     @property
     def saved(self) -> float:
-        return 1 - 1 / self.speedup if self.speedup else 0.0
+        return 1 - 1 / self.price.speedup if self.price else 0.0
 
 
 def prepare(launch: Launch, capture: Capture, chip: Chip | None = None) -> tuple[Measured, Clock]:
@@ -54,13 +54,13 @@ def diagnose_launch(launch: Launch, capture: Capture, chip: Chip | None = None) 
     priced = []
     for rule in judged:
         if detection := rule.check(found):
-            gain = pricing.expected_speedup(found, [detection]) if pricing.can_price(found, detection) else None
-            priced.append(_Priced(rule, detection, gain))
-    roots = sorted(_without_symptoms(priced), key=lambda each: (each.speedup is None, -each.saved))
-    joint = _joint_fix(found, [each for each in roots if each.speedup][:MOST_JOINT_CANDIDATES])
-    major = [each for each in roots if each.speedup is None or each.saved >= WORTH_FIXING]
+            price = pricing.price(found, [detection]) if pricing.can_price(found, detection) else None
+            priced.append(_Priced(rule, detection, price))
+    roots = sorted(_without_symptoms(priced), key=lambda each: (each.price is None, -each.saved))
+    joint = _joint_fix(found, [each for each in roots if each.price][:MOST_JOINT_CANDIDATES])
+    major = [each for each in roots if each.price is None or each.saved >= WORTH_FIXING]
     findings = tuple(_finding(found, each, major) for each in major)
-    minor = tuple(_finding(found, each, []) for each in roots if each not in major)
+    minor = tuple(_finding(found, each, []) for each in roots if each.price and each.saved < WORTH_FIXING)
     limit = limiter(found.work, found.duration_ns, found)
     missing, command = lacking(found, [rule for rule in unjudged if not rule.only_if or rule.only_if(found)], capture)
     sentence, stop = verdict(found, limit, fixable=bool(findings or joint), complete=command is None)
@@ -107,33 +107,31 @@ def _without_symptoms(priced: list[_Priced]) -> list[_Priced]:
 
 
 def _finding(found: Measured, priced: _Priced, rivals: list[_Priced]) -> Finding:
-    rule, detection, gain = priced
-    speedup = next_limiter = None
-    if gain is not None:
-        speedup = pricing.speedup_range(found, [detection], gain) if gain > 1 else Speedup(1.0, 1.0, 1.0)
-        next_limiter = limiter(pricing.changed_work(found, [detection]), found.duration_ns / gain, found)
-    ties = [
-        other.rule.cause for other in rivals if other is not priced and gain and abs(other.saved - priced.saved) < TIE
-    ]
+    rule, detection, price = priced
+    ties = [other for other in rivals if other is not priced and price and abs(other.saved - priced.saved) < TIE]
     instructions = found.launch.instructions
-    locations = rule.locate(instructions) if rule.locate and instructions else ()
-    evidence, advice, triton = detection.evidence, detection.advice, detection.triton
-    return Finding(rule.cause, rule.title, speedup, evidence, advice, triton, next_limiter, tuple(ties), locations)
+    return Finding(
+        rule.cause,
+        rule.title,
+        pricing.speedup_range(found, price) if price else None,
+        detection.evidence,
+        detection.advice,
+        detection.triton,
+        pricing.next_limiter(found, price) if price else None,
+        tuple(other.rule.cause for other in ties),
+        rule.locate(instructions) if rule.locate and instructions else (),
+    )
 
 
 def _joint_fix(found: Measured, candidates: list[_Priced]) -> JointFix | None:
-    if len(candidates) < 2:
+    best, causes = None, ("", "")
+    for first, second in combinations(candidates, 2):
+        both = pricing.price(found, [first.detection, second.detection])
+        if best is None or both.speedup > best.speedup:
+            best, causes = both, (first.rule.cause, second.rule.cause)
+    if best is None or 1 - 1 / best.speedup < candidates[0].saved + JOINT_MARGIN:
         return None
-    pairs = [[first, second] for first, second in combinations(candidates, 2)]
-    gain, pair = max(
-        ((pricing.expected_speedup(found, [each.detection for each in pair]), pair) for pair in pairs),
-        key=lambda option: option[0],
-    )
-    if 1 - 1 / gain < candidates[0].saved + JOINT_MARGIN:
-        return None
-    detections = [each.detection for each in pair]
-    after = limiter(pricing.changed_work(found, detections), found.duration_ns / gain, found)
-    return JointFix(tuple(each.rule.cause for each in pair), pricing.speedup_range(found, detections, gain), after)
+    return JointFix(causes, pricing.speedup_range(found, best), pricing.next_limiter(found, best))
 
 
 def _at_rated_clock(found: Measured, clock: Clock) -> Projection | None:

@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from math import exp, log
+from typing import NamedTuple
 
+from ncudiag.model.limiter import limiter
 from ncudiag.model.measured import Measured, has_stalls
 from ncudiag.model.work import Work
 from ncudiag.results import Speedup
@@ -16,6 +18,8 @@ SOFT_ERROR = 0.5
 MISFIT_ERROR = 0.5
 # Without stalls and pipes, the next limit is partly unseen.
 SHORT_LIST_ERROR = 2.0
+# Below this a range would not show in the printed digits.
+NO_GAIN = 1.005
 
 
 def can_price(found: Measured, detection: Detection) -> bool:
@@ -35,19 +39,33 @@ def changed_work(found: Measured, detections: Sequence[Detection], direction: in
     return work
 
 
-def expected_speedup(found: Measured, detections: Sequence[Detection]) -> float:
-    return max(1.0, found.duration_ns / found.time_ns(changed_work(found, detections)))
+class Price(NamedTuple):
+    speedup: float
+    work: Work
+    """After the changes."""
+    detections: Sequence[Detection]
 
 
-def speedup_range(found: Measured, detections: Sequence[Detection], expected: float) -> Speedup:
+def price(found: Measured, detections: Sequence[Detection]) -> Price:
+    work = changed_work(found, detections)
+    return Price(max(1.0, found.duration_ns / found.time_ns(work)), work, detections)
+
+
+def next_limiter(found: Measured, priced: Price) -> str | None:
+    return limiter(priced.work, found.duration_ns / priced.speedup, found)
+
+
+def speedup_range(found: Measured, priced: Price) -> Speedup:
+    expected, changed, detections = priced
+    if expected < NO_GAIN:
+        return Speedup(expected, 1.0, expected)
     cautious, bold = (changed_work(found, detections, direction) for direction in (-1, 1))
     step = log(expected)
     # Time that lands on a unit's limit is known well; time that is latency or contention is not.
-    changed = changed_work(found, detections)
-    soft = 1 - changed.floor_ns() / changed.time_ns()
+    soft = 1 - changed.floor_ns / changed.time_ns()
     misfit = abs(log(found.duration_ns / found.modelled_ns))
     spread = min(BASE_ERROR + SOFT_ERROR * soft + MISFIT_ERROR * misfit, step) + STEP_ERROR * step
     error = exp(spread * (1 if has_stalls(found) else SHORT_LIST_ERROR))
     low = found.duration_ns / found.time_ns(cautious) / error
-    high = found.duration_ns / max(found.time_ns(bold) / error, bold.floor_ns() / exp(BASE_ERROR))
+    high = found.duration_ns / max(found.time_ns(bold) / error, bold.floor_ns / exp(BASE_ERROR))
     return Speedup(expected, max(1.0, min(low, expected)), max(high, expected))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ncudiag.metrics.catalogue import CATALOGUE, TENSOR_TYPES
-from ncudiag.metrics.quantities import _FLOPS, _LARGEST, _NEVER_ZERO, _SMALLEST, NS_PER_S
+from ncudiag.metrics.quantities import FLOPS, LARGEST, NEVER_ZERO, NS_PER_S, SMALLEST
 from ncudiag.render.names import short_name
 from ncudiag.store.chunks import BLOCK, GRID, KERNEL, Chunk, Row
 
@@ -37,7 +37,7 @@ class _Quantities(dict[str, Column]):
         found, taken = np.full(len(self._chunk), np.nan), np.zeros(len(self._chunk), dtype=bool)
         for metric, scale, while_active in CATALOGUE[name].sources:
             values = self._metric(metric)
-            sound = ((values > _SMALLEST) & (values < _LARGEST)) | ((values == 0) & (name not in _NEVER_ZERO))
+            sound = ((values > SMALLEST) & (values < LARGEST)) | ((values == 0) & (name not in NEVER_ZERO))
             share = _first(self["active_share"], 1.0) if while_active else 1.0
             found = np.where(sound & ~taken, values * scale * share, found)
             taken |= ~np.isnan(values)
@@ -73,7 +73,7 @@ def _positive(values: Column) -> Column:
 def _add_shape(q: _Quantities, launches: list[Row]) -> None:
     for name, cells in (("grid_size", GRID), ("block_size", BLOCK)):
         sizes = (prod(row[cells]) if None not in row[cells] else 0 for row in launches)
-        q[name] = _first(q[name], np.array([float(size) if 0 < size < _LARGEST else np.nan for size in sizes]))
+        q[name] = _first(q[name], np.array([float(size) if 0 < size < LARGEST else np.nan for size in sizes]))
     q["shared_bytes"] = q["shared_static"] + q["shared_dynamic"]
 
 
@@ -96,6 +96,6 @@ def _add_operations(q: _Quantities) -> None:
         return _first(q[name], q[f"{name}_per_cycle"] * q["cycles"])
 
     for total, prefix in (("flop_fp32", "thread_f"), ("flop_fp64", "thread_d")):
-        q[total] = np.sum([flop * count(prefix + operation) for operation, flop in _FLOPS.items()], axis=0)
+        q[total] = np.sum([flop * count(prefix + operation) for operation, flop in FLOPS.items()], axis=0)
     by_type = np.array([count(f"tensor_ops_{kind}") for kind in TENSOR_TYPES])
     q["flop_tensor"] = np.where(np.isnan(by_type).all(axis=0), np.nan, np.nansum(by_type, axis=0))

@@ -49,7 +49,7 @@ class NameTakenError(StoreError):
 
 
 def ingest_all(path: Path, request: Request, progress: Progress) -> Iterator[Ingested | NcudiagError]:
-    _check(path, request)
+    check_request(path, request)
     if request.chip:
         load_chip(request.chip)
     captures = group_captures(request.sources)
@@ -68,7 +68,7 @@ def ingest_all(path: Path, request: Request, progress: Progress) -> Iterator[Ing
 
 
 def ingest(path: Path, request: Request, progress: Progress) -> Ingested:
-    _check(path, request)
+    check_request(path, request)
     chip = load_chip(request.chip) if request.chip else None
     with spool(path) as chunks, spool(path) as derived:
         count = 0
@@ -158,7 +158,7 @@ def analyze(path: Path, run: StoredRun, chip_option: str | None, progress: Progr
     return Analyzed(run.name, run.launches, analysis.warnings)
 
 
-def _check(path: Path, request: Request) -> None:
+def check_request(path: Path, request: Request) -> None:
     if not request.sources:
         raise UsageError("There is no file to ingest.")
     if request.name is not None and request.name != _usable(request.name):

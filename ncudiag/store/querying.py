@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from difflib import get_close_matches
 from itertools import chain
 from pathlib import Path
@@ -29,7 +29,6 @@ _QUERY_WORDS = {"select", "from", "with", "values", "table", "pivot", "unpivot",
 _PREFIXES = {"explain", "analyze", "analyse"}
 # A read-only connection would still let a query write files, or switch on a log.
 _CONFINE = """
-SET enable_progress_bar = false;
 SET GLOBAL TimeZone = 'UTC';
 SET enable_external_access = false;
 SET lock_configuration = true;
@@ -65,6 +64,9 @@ def _answer(path: Path, query: str, parameters: Parameters, *, zones_as_text: bo
     with parquet.reading_folder(path, text) if path.is_dir() else reading(path) as connection:
         # Connections in one process share their settings, so an enclosing `rows` may have done this.
         if not connection.execute("SELECT current_setting('lock_configuration')").fetchall()[0][0]:
+            # In Jupyter without ipywidgets DuckDB refuses this setting, but draws no bar either.
+            with suppress(duckdb.InvalidInputException):
+                connection.execute("SET enable_progress_bar = false")
             connection.execute(_CONFINE)
         try:
             statement = _only_statement(connection, text)
