@@ -154,4 +154,4 @@ def project(
 
 
 def _chip(chip: ChipLike | None) -> Chip | None:
-    return chip if chip is None or isinstance(chip, Chip) else load_chip(chip)
+    return None if chip is None else load_chip(chip)

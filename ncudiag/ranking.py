@@ -21,6 +21,16 @@ class KernelSummary(NamedTuple):
     """The launch with most to win, else the longest."""
 
 
+def count(launches: Iterable[Diagnosis]) -> int:
+    """A summary's row counts for all of its invocations."""
+    return sum(each.launch.invocations for each in launches)
+
+
+def weight(diagnosis: Diagnosis) -> float:
+    """The launch's time over all invocations. Launches without a time weigh the same."""
+    return (diagnosis.duration_ns or 1.0) * diagnosis.launch.invocations
+
+
 def rank_kernels(diagnoses: Iterable[Diagnosis]) -> list[KernelSummary]:
     by_name: defaultdict[str, list[Diagnosis]] = defaultdict(list)
     for diagnosis in diagnoses:
@@ -34,14 +44,14 @@ def _summary(kernel: str, group: list[Diagnosis]) -> KernelSummary:
     limiters: Counter[str] = Counter()
     causes: Counter[str] = Counter()
     for each in group:
-        weight = round(each.duration_ns or 1e3) * each.launch.invocations
+        ns = round(each.duration_ns or 1e3) * each.launch.invocations
         if each.limiter:
-            limiters[each.limiter] += weight
+            limiters[each.limiter] += ns
         for finding in each.findings[:1]:
-            causes[finding.cause] += round(weight * finding.speedup.saved) if finding.speedup else 0
+            causes[finding.cause] += round(ns * finding.speedup.saved) if finding.speedup else 0
     return KernelSummary(
         kernel,
-        sum(each.launch.invocations for each in group),
+        count(group),
         sum((each.duration_ns or 0) * each.launch.invocations for each in timed) if timed else None,
         sum(each.time_to_win_ns or 0 for each in timed) if timed else None,
         max(limiters, key=limiters.__getitem__, default=None),

@@ -6,9 +6,9 @@ from math import ceil
 from typing import NamedTuple
 
 from ncudiag.chips.chip import Chip
+from ncudiag.metrics.catalogue import WARP_SIZE
 
 # The same on every architecture from Pascal to Blackwell (ncu's occupancy calculator).
-WARP_SIZE = 32
 SM_REGISTERS = 65_536
 REGISTER_UNIT = 256
 MAX_REGISTERS = 255

@@ -1,14 +1,10 @@
 """`chips` and `occupancy`."""
 
 import re
-from typing import TYPE_CHECKING
 
 import click
 
-from ncudiag.cli.options import echo_json, format_option, screen_width
-
-if TYPE_CHECKING:
-    from ncudiag.render.chips import Page
+from ncudiag.cli.options import echo_json, echo_page, format_option
 
 
 def _bytes(_context: click.Context, _parameter: click.Parameter, text: str) -> int:
@@ -16,12 +12,6 @@ def _bytes(_context: click.Context, _parameter: click.Parameter, text: str) -> i
     if not found:
         raise click.BadParameter("give bytes, as in 49152, or KiB, as in 48K.")
     return round(float(found[1]) * (1024 if (found[2] or "").startswith("k") else 1))
-
-
-def _echo_page(page: "Page", output_format: str) -> None:
-    from ncudiag.render.chips import page_markdown, page_text
-
-    click.echo(page_markdown(page) if output_format == "markdown" else page_text(page, screen_width()))
 
 
 @click.command()
@@ -52,7 +42,7 @@ def chips(name: str | None, sm_clock: float | None, sources: bool, output_format
     if output_format == "json":
         echo_json({"chips": [chip_json(chip, sm_clock, cited) for chip in chosen]})
     else:
-        _echo_page(chips_page(chosen) if name is None else chip_page(chosen[0], sm_clock, cited), output_format)
+        echo_page(chips_page(chosen) if name is None else chip_page(chosen[0], sm_clock, cited), output_format)
 
 
 @click.command()
@@ -84,4 +74,4 @@ def occupancy(chip: str, block_size: int, registers: int, shared: int, output_fo
     if output_format == "json":
         echo_json(occupancy_json(board, resident, step))
     else:
-        _echo_page(occupancy_page(board, resident, step), output_format)
+        echo_page(occupancy_page(board, resident, step), output_format)

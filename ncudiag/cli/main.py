@@ -40,6 +40,10 @@ COMMANDS = {
 }
 
 
+def echo_error(error: Exception) -> None:
+    click.echo("Error: " + "\n".join(map(plain, str(error).split("\n"))), err=True)
+
+
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
@@ -58,7 +62,7 @@ class _Commands(click.Group):
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             ctx.exit(BROKEN_PIPE)
         except (NcudiagError, OSError) as error:
-            click.echo("Error: " + "\n".join(map(plain, str(error).split("\n"))), err=True)
+            echo_error(error)
             ctx.exit(BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)

@@ -43,6 +43,11 @@ def screen_width() -> int:
     return max(40, min(shutil.get_terminal_size((PIPED_WIDTH, 24)).columns, WIDEST))
 
 
+def table_width() -> int | None:
+    """Query results are clipped on a terminal only: a pipe gets every character."""
+    return screen_width() if sys.stdout.isatty() else None
+
+
 def use_colour() -> bool:
     return sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
 

@@ -14,7 +14,7 @@ from ncudiag.cli.store import key_values, progress_bar
 from ncudiag.profiling.command import CLOCK_MODES
 from ncudiag.profiling.process import STAGE
 from ncudiag.render.diagnosis import diagnosis_page
-from ncudiag.render.text import plain
+from ncudiag.render.text import launch_count, plain
 from ncudiag.store.outcomes import Progress
 
 _COUNT_EVERY_S = 10
@@ -97,9 +97,8 @@ def profile(
             click.echo(plain(line), err=True)
         raise
     options.warn(done.warnings)
-    launches = len(done.diagnoses)
     kept = f" ncu's report is {done.report}." if done.report else ""
-    click.echo(plain(f"Stored {done.name}: {launches:,} launch{'es' * (launches != 1)}.{kept}"), err=True)
+    click.echo(plain(f"Stored {done.name}: {launch_count(len(done.diagnoses))}.{kept}"), err=True)
     if output_format == "json":
         options.echo_json(done.diagnoses.to_dict())
     else:

@@ -7,7 +7,7 @@ from typing import BinaryIO
 
 import click
 
-from ncudiag.cli.options import db_option, format_option, screen_width, warn
+from ncudiag.cli.options import db_option, format_option, screen_width, table_width, warn
 from ncudiag.cli.store import key_values, progress_bar
 from ncudiag.errors import UsageError
 from ncudiag.render import frames
@@ -61,7 +61,7 @@ def sql(
     elif columns == ["explain_key", "explain_value"]:
         click.echo("\n".join(plain(line) for _, plan in shown for line in plan.splitlines()))
     else:
-        click.echo(frames.as_table(columns, shown, screen_width() if sys.stdout.isatty() else None))
+        click.echo(frames.as_table(columns, shown, table_width()))
 
 
 @click.command()
@@ -104,5 +104,5 @@ def _overview() -> str:
 
     names = click.wrap_text(f"Views: {', '.join(view.name for view in views())}.", screen_width())
     queries = [[each.name, ", ".join(each.parameters), each.description] for each in named_queries().values()]
-    listed = table(["named query", "parameters", "shows"], queries, screen_width() if sys.stdout.isatty() else None)
+    listed = table(["named query", "parameters", "shows"], queries, table_width())
     return f"{names}\n`ncudiag sql 'DESCRIBE launches'` lists a view's columns.\n\n{listed}"

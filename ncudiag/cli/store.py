@@ -8,11 +8,11 @@ from typing import Any
 
 import click
 
-from ncudiag.cli.main import BAD_INPUT
-from ncudiag.cli.options import chip_option, db_option, decimal_option, format_option, screen_width, warn
+from ncudiag.cli.main import BAD_INPUT, echo_error
+from ncudiag.cli.options import chip_option, db_option, decimal_option, format_option, table_width, warn
 from ncudiag.errors import NcudiagError
 from ncudiag.render import frames
-from ncudiag.render.text import duration, plain
+from ncudiag.render.text import duration, launch_count, plain
 from ncudiag.store import Ingested, Store
 from ncudiag.store.outcomes import Progress
 from ncudiag.store.store import RUNS_QUERY
@@ -133,7 +133,7 @@ def runs(output_format: str, db: Path | None) -> None:
     elif rows:
         header = ["run", "launches", "time", "device", "stored (UTC)", "tags"]
         lines = [_listed(dict(zip(columns, row, strict=True))) for row in rows]
-        cells = screen_width() if sys.stdout.isatty() else None
+        cells = table_width()
         markdown = output_format == "markdown"
         click.echo(frames.as_markdown(header, lines) if markdown else frames.as_table(header, lines, cells))
 
@@ -169,22 +169,18 @@ def analyze(names: tuple[str, ...], chip: str | None, db: Path | None) -> None:
         results = Store(db).analyze(names or None, chip=chip, progress=progress)
     for result in results:
         warn(result.warnings)
-        click.echo(plain(f"Analysed {result.name}: {_launches(result.launches)}."))
+        click.echo(plain(f"Analysed {result.name}: {launch_count(result.launches)}."))
 
 
 def _tell(outcome: Ingested | NcudiagError) -> None:
     if sys.stderr.isatty():
         click.echo(_CLEAR_LINE, nl=False, err=True)
     if isinstance(outcome, NcudiagError):
-        click.echo("Error: " + "\n".join(map(plain, str(outcome).split("\n"))), err=True)
+        echo_error(outcome)
         return
     warn(outcome.warnings)
     lead = "Already stored as" if outcome.already_stored else "Stored"
-    click.echo(plain(f"{lead} {outcome.name}: {_launches(outcome.launches)}."))
-
-
-def _launches(count: int) -> str:
-    return f"{count:,} launch{'es' * (count != 1)}"
+    click.echo(plain(f"{lead} {outcome.name}: {launch_count(outcome.launches)}."))
 
 
 def _listed(run: dict[str, Any]) -> list[object]:

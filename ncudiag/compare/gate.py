@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 from ncudiag.analysis import Diagnoses
 from ncudiag.compare import noise
-from ncudiag.compare.kernels import count, named, total_ns
+from ncudiag.compare.kernels import named, total_ns
 from ncudiag.compare.match import Matching, function_name
 from ncudiag.compare.results import KernelChange
 from ncudiag.metrics.catalogue import CATALOGUE
+from ncudiag.ranking import count
 from ncudiag.render.names import short_name
 from ncudiag.render.text import duration, figure, ratio
 

@@ -10,6 +10,7 @@ from ncudiag.compare.match import OTHER_WORK, Match, Matching, function_name, id
 from ncudiag.compare.pairs import Setting, timed_pair, untimed_pair
 from ncudiag.compare.results import KernelChange, Pair
 from ncudiag.compare.workload import common_growth
+from ncudiag.ranking import count
 from ncudiag.render.names import short_name
 from ncudiag.results import Diagnosis
 
@@ -23,10 +24,6 @@ def total_ns(launches: Sequence[Diagnosis]) -> float | None:
     if not launches or not all(each.duration_ns for each in launches):
         return None
     return fsum((each.duration_ns or 0.0) * each.launch.invocations for each in launches)
-
-
-def count(launches: Iterable[Diagnosis]) -> int:
-    return sum(each.launch.invocations for each in launches)
 
 
 def paired_rows(base: Diagnoses, new: Diagnoses, matches: list[Match]) -> tuple[list[KernelChange], list[Pair]]:

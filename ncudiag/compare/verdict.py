@@ -8,6 +8,7 @@ from ncudiag.compare.gate import slower_or_faster
 from ncudiag.compare.machine import chip_change, clock_change, power_limited
 from ncudiag.compare.results import KernelChange, Pair
 from ncudiag.compare.workload import grew, grid_ratio
+from ncudiag.ranking import weight
 from ncudiag.render.names import short_name
 from ncudiag.render.text import duration
 
@@ -110,8 +111,8 @@ def _main_reason(sizes: Mapping[str, float], rows: Sequence[KernelChange], pairs
         detail = _grids(pairs)
     elif row and row.pair and reason in ("chip", "clock"):
         detail = (chip_change if reason == "chip" else clock_change)(row.pair.base, row.pair.new)
-    elif row and row.pair and reason == "code":
-        detail = _cause(row.pair) + f" in {short_name(row.kernel)}" * (len(pairs) > 1) if _cause(row.pair) else None
+    elif row and row.pair and reason == "code" and (cause := _cause(row.pair)):
+        detail = cause + f" in {short_name(row.kernel)}" * (len(pairs) > 1)
     return f"{part} {_MOSTLY[reason]}" + (f": {detail}." if detail else ".")
 
 
@@ -141,12 +142,11 @@ def machine_notes(pairs: Sequence[Pair]) -> list[str]:
         return [f"The runs are from different chips ({chips.most_common(1)[0][0]}). Times are as measured."]
     moved = [pair for pair in pairs if clock_change(pair.base, pair.new)]
 
-    def weight(pair: Pair) -> float:
-        return (pair.new.duration_ns or 1.0) * pair.new.launch.invocations
-
-    if not moved or sum(map(weight, moved)) < NOTED_CLOCK_SHARE * sum(map(weight, pairs)):
+    if not moved or sum(weight(pair.new) for pair in moved) < NOTED_CLOCK_SHARE * sum(
+        weight(pair.new) for pair in pairs
+    ):
         return []
-    longest = max(moved, key=weight)
+    longest = max(moved, key=lambda pair: weight(pair.new))
     clocks = f"The clocks differ ({clock_change(longest.base, longest.new)}), and times are as measured."
     if power_limited(longest.base, longest.new):
         return [f"{clocks} Heavy tensor work meets the power limit, which sets the clock."]

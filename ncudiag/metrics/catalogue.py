@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 PERCENT = 0.01
 SECTOR_BYTES = 32
+SECTORS_PER_LINE = 4
 WARP_SIZE = 32
 KHZ = 1e3
 NVPROF_LEVEL = 0.1  # nvprof grades a unit from 0 to 10

@@ -22,7 +22,6 @@ NEVER_ZERO = (
     *("active_lanes", "working_lanes", "theoretical_warps", "theoretical_occupancy", "achieved_warps"),
     *("achieved_occupancy", "warp_cycles_per_issue", "load_sector_use", "store_sector_use", "shared_efficiency"),
 )
-_SOURCE_TOTALS = ("shared_wavefronts", "shared_wavefronts_ideal", "global_sectors", "global_sectors_ideal")
 FLOPS = {"add": 1, "mul": 1, "fma": 2}
 _OPERATIONS = [
     (f"flop_{kind}", [(f"thread_{prefix}{op}", f"thread_{prefix}{op}_per_cycle", flop) for op, flop in FLOPS.items()])
@@ -50,8 +49,6 @@ def quantities(launch: Launch) -> Quantities:
             found[name] *= found.get("active_share", 1.0)
     if launch.rule_results:
         found = quoted_figures(launch.rule_results, found.get("active_share", 1.0)) | found
-    if launch.instructions:
-        found = _source_totals(launch) | found
     _add_traffic(found)
     _add_operations(found)
     _add_stalls(found)
@@ -91,17 +88,6 @@ def _add_time(found: Quantities) -> None:
         found["active_share"] = min(1.0, found["active_cycles"] / found["cycles"])
     elif "active_share" not in found and found.get("ipc") and found.get("ipc_elapsed"):
         found["active_share"] = min(1.0, found["ipc_elapsed"] / found["ipc"])
-
-
-def _source_totals(launch: Launch) -> Quantities:
-    totals: Quantities = {}
-    for instruction in launch.instructions:
-        for name in _SOURCE_TOTALS:
-            if name in instruction.counters:
-                totals[name] = totals.get(name, 0.0) + instruction.counters[name]
-        for reason, samples in instruction.stalls.items():
-            totals[f"stall_samples_{reason}"] = totals.get(f"stall_samples_{reason}", 0.0) + samples
-    return {name: total for name, total in totals.items() if 0 <= total < LARGEST}
 
 
 def _add_traffic(found: Quantities) -> None:

@@ -1,9 +1,11 @@
 """How busy each unit was, and what that says about the kind of work."""
 
+from collections.abc import Mapping
+
 from ncudiag.chips.chip import Chip
 from ncudiag.launch import Launch
 from ncudiag.metrics.catalogue import SECTOR_BYTES, TENSOR_TYPES, WARP_SIZE
-from ncudiag.metrics.quantities import NS_PER_S, Quantities
+from ncudiag.metrics.quantities import NS_PER_S
 from ncudiag.model import dram
 
 _MEASURED = [
@@ -38,7 +40,7 @@ WHOLE_SECTORS = 0.9
 _ASYNC_OPCODES = ("HGMMA", "QGMMA", "IGMMA", "UTC")
 
 
-def unit_loads(q: Quantities, chip: Chip | None) -> dict[str, float]:
+def unit_loads(q: Mapping[str, float], chip: Chip | None) -> dict[str, float]:
     """Each measured unit's share of its nominal peak, over the whole duration."""
     loads = {unit: q[name] if q[name] < 1.0 else 1.0 for unit, name in _MEASURED if name in q}
     if "l1" not in loads and (parts := [q[name] for name in ("busy_l1_data", "busy_shared") if name in q]):
@@ -69,14 +71,14 @@ def unit_loads(q: Quantities, chip: Chip | None) -> dict[str, float]:
     return loads
 
 
-def _is_packed_fp16(q: Quantities, loads: dict[str, float]) -> bool:
+def _is_packed_fp16(q: Mapping[str, float], loads: dict[str, float]) -> bool:
     """There are enough FP16 instructions, each holding the pipe for two cycles, to explain the tensor load."""
     threads = sum(q.get(f"thread_h{operation}", 0.0) for operation in ("add", "mul", "fma"))
     share = threads / WARP_SIZE / q["instructions"] if "instructions" in q else 0.0
     return 0 < loads.get("tensor", 0.0) <= 2 * share * loads.get("issue", 0.0) + AGREEMENT
 
 
-def _add_unnamed_sm_unit(loads: dict[str, float], q: Quantities) -> None:
+def _add_unnamed_sm_unit(loads: dict[str, float], q: Mapping[str, float]) -> None:
     """Short metric sets give the busiest SM unit without its name."""
     busiest = q.get("busy_sm")
     if busiest is None or "xu" in loads:
@@ -87,7 +89,7 @@ def _add_unnamed_sm_unit(loads: dict[str, float], q: Quantities) -> None:
         loads["lsu" if through_lsu else "sm"] = min(busiest, 1.0)
 
 
-def sustained(unit: str, q: Quantities, chip: Chip | None) -> float:
+def sustained(unit: str, q: Mapping[str, float], chip: Chip | None) -> float:
     """The share of the unit's nominal peak that this launch's traffic can reach."""
     if unit != "dram":
         return _SUSTAINED.get(unit, SM_SUSTAINED)
@@ -101,7 +103,7 @@ def sustained(unit: str, q: Quantities, chip: Chip | None) -> float:
     return streaming
 
 
-def scattered_chunk_bytes(q: Quantities) -> float | None:
+def scattered_chunk_bytes(q: Mapping[str, float]) -> float | None:
     """The bytes that DRAM fetches at one place, if the reads jump about; None for a stream, or if it is unknown."""
     missed, requests = q.get("l2_read_miss_sectors"), q.get("l2_read_requests")
     if not (missed and requests and q.get("l2_read_sectors")):
@@ -112,7 +114,7 @@ def scattered_chunk_bytes(q: Quantities) -> float | None:
     return SECTOR_BYTES * q["l2_read_sectors"] / requests * overfetch
 
 
-def scattered_write_ns(q: Quantities, chip: Chip | None) -> float | None:
+def scattered_write_ns(q: Mapping[str, float], chip: Chip | None) -> float | None:
     """What DRAM would need beyond a stream, if the small whole pieces that the stores write lie far apart."""
     written, requests = q.get("l2_write_sectors"), q.get("l2_write_requests")
     peak = chip and chip.dram_bytes_per_second(q.get("memory_hz", 0) / 1e6)
@@ -126,24 +128,24 @@ def scattered_write_ns(q: Quantities, chip: Chip | None) -> float | None:
     return max(0.0, slower) * q.get("dram_write_bytes", 0.0) / peak * NS_PER_S
 
 
-def shared_part_of_l1(q: Quantities, loads: dict[str, float]) -> float | None:
+def shared_part_of_l1(q: Mapping[str, float], loads: dict[str, float]) -> float | None:
     """The share of the L1's wavefronts that go to shared memory."""
     whole = q.get("busy_l1_data") or loads.get("l1")
     return min(1.0, q["busy_shared"] / whole) if whole and "busy_shared" in q else None
 
 
-def is_asynchronous(q: Quantities, launch: Launch) -> bool:
+def is_asynchronous(q: Mapping[str, float], launch: Launch) -> bool:
     """Warpgroup or tensor-memory MMA: some warps only feed the pipeline, and are meant to wait."""
     return q.get("busy_tensor_async", 0.0) > 0 or any(name.startswith(_ASYNC_OPCODES) for name in launch.opcodes)
 
 
-def tensor_type(q: Quantities) -> str | None:
+def tensor_type(q: Mapping[str, float]) -> str | None:
     """The number type that did most of the tensor cores' work."""
     counts = {kind: q.get(f"tensor_ops_{kind}", 0.0) for kind in TENSOR_TYPES} if q.get("flop_tensor") else {}
     return max(counts, key=counts.__getitem__, default=None)
 
 
-def tensor_peak_share(q: Quantities, chip: Chip | None) -> float | None:
+def tensor_peak_share(q: Mapping[str, float], chip: Chip | None) -> float | None:
     """The tensor work over what the chip's best instruction could do for that number type in the same time."""
     kind = tensor_type(q)
     if not (kind and chip and chip.sms and kind in chip.tensor_flops and "cycles" in q):
@@ -151,7 +153,7 @@ def tensor_peak_share(q: Quantities, chip: Chip | None) -> float | None:
     return q["flop_tensor"] / (chip.tensor_flops[kind] * chip.sms * q["cycles"])
 
 
-def instruction_shares(q: Quantities, loads: dict[str, float], chip: Chip | None) -> dict[str, float]:
+def instruction_shares(q: Mapping[str, float], loads: dict[str, float], chip: Chip | None) -> dict[str, float]:
     """Each pipe's share of the issued instructions: a pipe's load times its rate is a count."""
     issue = loads.get("issue")
     if not issue or chip is None:
@@ -163,7 +165,7 @@ def instruction_shares(q: Quantities, loads: dict[str, float], chip: Chip | None
     return {unit: min(1.0, busy[unit] * lanes[rate] / slots) for unit, rate in rates.items() if unit in busy}
 
 
-def implied_duration_ns(q: Quantities) -> float | None:
+def implied_duration_ns(q: Mapping[str, float]) -> float | None:
     """The measured duration, or the one behind nvprof's bytes and rates."""
     if "duration_ns" in q:
         return q["duration_ns"]

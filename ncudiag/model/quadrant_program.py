@@ -6,8 +6,8 @@ from math import ceil
 from typing import NamedTuple
 
 from ncudiag.chips.chip import Chip
-from ncudiag.chips.occupancy import WARP_SIZE
 from ncudiag.errors import UsageError
+from ncudiag.metrics.catalogue import WARP_SIZE
 
 OPERATIONS = (
     *("fma", "imad", "alu", "fp16", "fp64", "fp64_convert", "xu", "tensor", "uniform", "other"),

@@ -1,12 +1,12 @@
 """How a grid lands on a chip: blocks per SM, waves, and what caps them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from math import ceil
 
 from ncudiag.chips.chip import Chip
-from ncudiag.chips.occupancy import occupancy
+from ncudiag.chips.occupancy import MAX_BLOCK_SIZE, MAX_REGISTERS, occupancy
 from ncudiag.metrics.catalogue import WARP_SIZE
-from ncudiag.metrics.quantities import Quantities
 from ncudiag.model.waves import waves
 
 # In the order in which a tie is blamed: a full SM is no resource's fault.
@@ -44,7 +44,7 @@ class Shape:
         return min(self.blocks_per_sm, self.busiest_sm_blocks) * self.block_warps
 
 
-def launch_shape(q: Quantities, chip: Chip | None, *, profiled_here: bool = True) -> Shape | None:
+def launch_shape(q: Mapping[str, float], chip: Chip | None, *, profiled_here: bool = True) -> Shape | None:
     """`profiled_here` is false when the launch is moved to a chip whose limits the export does not know."""
     sms = int((q.get("usable_sms") if profiled_here else 0) or (chip and chip.sms) or 0)
     blocks, threads = int(q.get("grid_size", 0)), int(q.get("block_size", 0))
@@ -55,7 +55,7 @@ def launch_shape(q: Quantities, chip: Chip | None, *, profiled_here: bool = True
     if "warps" in limits and "registers" in limits and all(limits.values()):
         capped_by = min(limits, key=limits.__getitem__)
         per_sm = limits[capped_by]
-    elif chip and threads <= 1024 and 0 <= q.get("registers", 0) <= 255:
+    elif chip and threads <= MAX_BLOCK_SIZE and 0 <= q.get("registers", 0) <= MAX_REGISTERS:
         # Without a register count this is the most that could fit, not what did.
         fit = occupancy(chip, threads, int(q.get("registers", 1)) or 1, int(q.get("shared_bytes", 0)))
         per_sm, capped_by = fit.blocks, fit.limiter

@@ -6,9 +6,10 @@ from math import ceil
 from os import PathLike
 
 from ncudiag.chips import Chip, load_chip
-from ncudiag.chips.occupancy import WARP_SIZE, Occupancy, next_step, occupancy
+from ncudiag.chips.occupancy import Occupancy, next_step, occupancy
 from ncudiag.chips.toml_input import number
 from ncudiag.errors import UsageError
+from ncudiag.metrics.catalogue import WARP_SIZE
 from ncudiag.model.quadrant_program import timing
 from ncudiag.model.quadrant_scheduler import Cell
 from ncudiag.model.spec_file import Spec, SpecLike, read_spec
@@ -93,7 +94,10 @@ def simulate_spec(
         blocks=kernel.blocks,
         waves=shape,
         tiles=kernel.tiles,
-        advice=(*_wave_advice(kernel, chip, resident, shape, limiter), *_latency_advice(kernel, chip, full, limiter)),
+        advice=(
+            *_wave_advice(kernel, chip, resident, shape, limiter),
+            *_latency_advice(kernel, chip, resident, full, limiter),
+        ),
         notes=(*chip.assumed, *_notes(kernel, chip, loads, sm_mhz)),
         trace=full.quadrant.trace,
     )
@@ -193,7 +197,7 @@ def _wave_advice(spec: Spec, chip: Chip, resident: Occupancy, shape: Waves, limi
     return advice
 
 
-def _latency_advice(spec: Spec, chip: Chip, wave: Wave, limiter: str) -> list[str]:
+def _latency_advice(spec: Spec, chip: Chip, resident: Occupancy, wave: Wave, limiter: str) -> list[str]:
     if limiter != "latency":
         return []
     stalls = wave.quadrant.stalls
@@ -204,7 +208,6 @@ def _latency_advice(spec: Spec, chip: Chip, wave: Wave, limiter: str) -> list[st
         (stalls.get("barrier", 0.0), "Warps wait at barriers. Do more work between them, or use smaller blocks."),
         (stalls.get("branch_resolving", 0.0), "Warps wait for the loop's branch. Unroll it."),
     )
-    resident = occupancy(chip, spec.block_size, spec.registers, spec.shared_bytes)
     step = next_step(chip, spec.block_size, spec.registers, spec.shared_bytes)
     if step is None or spec.blocks <= resident.blocks * (chip.sms or 1):
         return [text]

@@ -6,9 +6,10 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from ncudiag.chips.occupancy import MAX_BLOCK_SIZE, MAX_REGISTERS, WARP_SIZE
+from ncudiag.chips.occupancy import MAX_BLOCK_SIZE, MAX_REGISTERS
 from ncudiag.chips.toml_input import check_keys, number, read_toml
 from ncudiag.errors import UsageError
+from ncudiag.metrics.catalogue import WARP_SIZE
 from ncudiag.model.quadrant_memory import EVEN_PLACEMENT, Memory
 from ncudiag.model.quadrant_program import OPERATIONS, TENSOR_BITS, Loop
 from ncudiag.model.waves import Tiles, tiles

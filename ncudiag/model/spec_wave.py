@@ -5,8 +5,8 @@ from math import ceil, inf, sqrt
 from typing import NamedTuple
 
 from ncudiag.chips.chip import Chip
-from ncudiag.chips.occupancy import WARP_SIZE
 from ncudiag.errors import UsageError
+from ncudiag.metrics.catalogue import WARP_SIZE
 from ncudiag.model import dram
 from ncudiag.model.quadrant import Quadrant, simulate_loop, straggler_factor
 from ncudiag.model.quadrant_memory import load_latencies

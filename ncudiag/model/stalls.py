@@ -88,6 +88,9 @@ HAND_OFF = "its turn in an asynchronous pipeline, which is no fault"
 CONGESTED = 0.5
 # A level whose share of the loads' sectors is this large sets the pace of most round trips.
 MOSTLY_MISSES = 0.2
+# The L2's load counts what passes through to DRAM, so a DRAM that is nearly as busy is what the warps wait for.
+LEVEL_WITH_L2 = 0.9
+WORTH_A_MENTION = 0.1
 
 
 def stalls(found: Measured) -> tuple[Stall, ...]:
@@ -123,7 +126,7 @@ def unit_of(reason: str, found: Measured) -> str:
         units = tuple(unit for unit in units if unit != "fp64")
     busy = [demand.get(each, 0.0) for each in units]
     unit = units[busy.index(max(busy))]
-    if unit == "l2" and "dram" in units and demand.get("dram", 0.0) >= 0.9 * demand.get("l2", 0.0):
+    if unit == "l2" and "dram" in units and demand.get("dram", 0.0) >= LEVEL_WITH_L2 * demand.get("l2", 0.0):
         unit = "dram"
     if reason == "long_scoreboard" and demand.get(unit, 0.0) < CONGESTED * found.duration_ns:
         return _level_that_answers(found) or unit
@@ -134,7 +137,7 @@ def stall_sentence(found: Measured, *reasons: str) -> tuple[str, ...]:
     """Evidence: the largest of these reasons and its unit, if it was measured and is worth a mention."""
     reason = max(reasons, key=lambda each: found.stalls.get(each, 0.0))
     share = found.stall(reason) / max(1 - found.stall("selected"), found.stall(reason), 1e-9)
-    if share < 0.1:
+    if share < WORTH_A_MENTION:
         return ()
     return (f"{reason}, {share:.0%} of stalls -> {UNITS[unit_of(reason, found)].title}",)
 

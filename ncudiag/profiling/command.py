@@ -116,7 +116,7 @@ def _without_metrics(options: list[str]) -> tuple[list[str], list[str]]:
 def _capability(chip: Chip | PathName | None) -> tuple[int, int] | None:
     if chip is None:
         return None
-    board = chip if isinstance(chip, Chip) else load_chip(chip)
+    board = load_chip(chip)
     if board.compute_capability < _VOLTA:
         raise UsageError(
             f"ncu no longer profiles the {board.title}. Use nvprof, whose output ncudiag reads:\n"

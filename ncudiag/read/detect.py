@@ -63,6 +63,15 @@ def starts_table(line: str, page: Page) -> Header | None:
     return None
 
 
+def ends_table(line: str, page: Page, form: str) -> bool:
+    """Whether the line opens a table of another form. If so, it is left for that table's reader."""
+    other = starts_table(line, page)
+    if other and other.form != form:
+        page.push_back(line)
+        return True
+    return False
+
+
 def headers(page: Page) -> Iterator[Header]:
     """Each table's header. The caller reads the table before it asks for the next."""
     ruler = ""

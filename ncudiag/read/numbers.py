@@ -42,10 +42,6 @@ class Numbers:
         self._weak_point: str | None = None
         self._undecided: dict[str, str] = {}
 
-    @property
-    def has_evidence(self) -> bool:
-        return bool(self._stated or self._comma or self._point or self._weak_point)
-
     def read(self, text: str, exponent: int = 0) -> float | None:
         """The number times ten to the `exponent`, rounded once. None if the text is no finite number."""
         shape = text.encode().translate(_TO_SHAPE)

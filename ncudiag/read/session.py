@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ncudiag.launch import Launch
 from ncudiag.metrics import roles
 from ncudiag.read.aligned import ruled_rows
-from ncudiag.read.detect import starts_table
+from ncudiag.read.detect import ends_table
 from ncudiag.read.page import Page
 from ncudiag.read.table import SESSION, Header, Table, key, whole_number
 from ncudiag.read.units import Unit
@@ -55,7 +55,7 @@ def _delimited(page: Page, header: Header) -> Iterator[list[str]]:
     table = Table(page, header)
     yield header.cells
     for line in page.lines:
-        if _is_another_page(page, line):
+        if ends_table(line, page, SESSION):
             return
         # ncu does not escape the quotes of a command line.
         cells = line[1:-1].split('","') if header.quoted and line.endswith('"') else table.cells(line)
@@ -71,15 +71,7 @@ def _aligned(page: Page) -> Iterator[list[str]]:
     for row in ruled_rows(page):
         if not isinstance(row, str):
             yield [*row, ""]
-        elif _is_another_page(page, row):
+        elif ends_table(row, page, SESSION):
             return
         else:
             page.stray(row)
-
-
-def _is_another_page(page: Page, line: str) -> bool:
-    other = starts_table(line, page)
-    if other and other.form != SESSION:
-        page.push_back(line)
-        return True
-    return False

@@ -9,7 +9,7 @@ from ncudiag.launch import Instruction, Launch
 from ncudiag.metrics.source_columns import COUNTERS, STALL_LABELS, TOTALS, sampled_metric
 from ncudiag.read import limits
 from ncudiag.read.aligned import ruled_rows
-from ncudiag.read.detect import starts_table
+from ncudiag.read.detect import ends_table
 from ncudiag.read.identity import NO_ID, UNNAMED
 from ncudiag.read.page import Page
 from ncudiag.read.table import SOURCE, Header, Table, key, whole_number
@@ -132,8 +132,9 @@ def _delimited(page: Page, header: Header, source: _Source) -> None:
         if page.unterminated and line and not line.startswith("==") and not (whole and len(cells) >= len(source.keys)):
             page.cut_off()
         elif not source.take(cells):
-            if _is_another_page(page, line):
+            if ends_table(line, page, SOURCE):
                 return
+            page.stray(line)
             if len(cells) > len(("line", "source", "address")):
                 page.damaged(f"has {len(cells):,} fields where the header has {len(source.keys):,}")
 
@@ -153,17 +154,10 @@ def _aligned(page: Page, source: _Source) -> None:
             source.take(row)
         elif title := _TITLE.match(row):
             source.take([title[1], title[2]])
-        elif _is_another_page(page, row):
+        elif ends_table(row, page, SOURCE):
             return
-
-
-def _is_another_page(page: Page, line: str) -> bool:
-    other = starts_table(line, page)
-    if other and other.form != SOURCE:
-        page.push_back(line)
-        return True
-    page.stray(line)
-    return False
+        else:
+            page.stray(row)
 
 
 def read(page: Page, header: Header) -> Iterator[Launch]:

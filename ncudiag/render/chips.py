@@ -1,14 +1,14 @@
-"""Boards and occupancy as terminal text, Markdown and JSON."""
+"""Boards and occupancy as pages and as JSON."""
 
 from collections.abc import Sequence
 from dataclasses import asdict
-from textwrap import fill
 from typing import Any
 
 from ncudiag.chips.chip import Chip
 from ncudiag.chips.files import Figure
 from ncudiag.chips.occupancy import Occupancy, Step
-from ncudiag.render.text import figure, markdown, markdown_table, plain, table
+from ncudiag.render.page import Block, Table, Text
+from ncudiag.render.text import figure
 
 RESOURCES = {
     "registers": "registers",
@@ -18,20 +18,8 @@ RESOURCES = {
     "barriers": "barriers",
 }
 
-Table = tuple[Sequence[str], Sequence[Sequence[str]]]
-Page = list[str | Table]
-"""Paragraphs and tables, in order."""
 
-
-def page_text(page: Page, width: int) -> str:
-    return "\n\n".join(fill(plain(part), width) if isinstance(part, str) else table(*part, width) for part in page)
-
-
-def page_markdown(page: Page) -> str:
-    return "\n\n".join(markdown(part) if isinstance(part, str) else markdown_table(*part) for part in page)
-
-
-def chips_page(chips: Sequence[Chip]) -> Page:
+def chips_page(chips: Sequence[Chip]) -> list[Block]:
     rows = [
         [
             chip.name,
@@ -44,14 +32,14 @@ def chips_page(chips: Sequence[Chip]) -> Page:
         ]
         for chip in chips
     ]
-    return [
-        (("Chip", "CC", "SMs", "MHz", "GB/s", "FP32", "FP64", "Tensor", "Ridge", "T.ridge"), rows),
+    return _spaced(
+        Table(("Chip", "CC", "SMs", "MHz", "GB/s", "FP32", "FP64", "Tensor", "Ridge", "T.ridge"), rows),
         "Peaks are dense TFLOP/s at the rated clock; Tensor is FP16 with FP32 accumulation. The ridges are the "
         "FLOP per DRAM byte above which FP32, or the tensor cores, are the limit. `ncudiag chips NAME` has the rest.",
-    ]
+    )
 
 
-def chip_page(chip: Chip, sm_mhz: float | None, figures: Sequence[Figure] = ()) -> Page:
+def chip_page(chip: Chip, sm_mhz: float | None, figures: Sequence[Figure] = ()) -> list[Block]:
     peak = chip.dram_bytes_per_second()
     rows = [
         [
@@ -73,10 +61,10 @@ def chip_page(chip: Chip, sm_mhz: float | None, figures: Sequence[Figure] = ()) 
         facts.append(
             f"DRAM {figure(peak / 1e9)} GB/s, of which a copy reaches {figure(peak * chip.dram_efficiency / 1e9)}."
         )
-    page: Page = [
+    page: list[str | Table] = [
         f"{chip.title} ({chip.architecture}, compute capability {_capability(chip)})",
         " ".join(facts),
-        (("Pipe", "MHz", "TFLOP/s", "Ridge", "Practical ridge"), rows),
+        Table(("Pipe", "MHz", "TFLOP/s", "Ridge", "Practical ridge"), rows),
         "A ridge is in FLOP per DRAM byte: at the peak bandwidth, and at what a copy reaches.",
     ]
     if figures:
@@ -85,9 +73,9 @@ def chip_page(chip: Chip, sm_mhz: float | None, figures: Sequence[Figure] = ()) 
         ]
         sources = list(dict.fromkeys(row[3] for row in listed))
         rows = [[*row[:3], f"[{sources.index(row[3]) + 1}]"] for row in listed]
-        page += [(("Figure", "Value", "Certainty", "Source"), rows)]
+        page += [Table(("Figure", "Value", "Certainty", "Source"), rows)]
         page += [f"[{number}] {source}" for number, source in enumerate(sources, 1)]
-    return page
+    return _spaced(*page)
 
 
 def chip_json(chip: Chip, sm_mhz: float | None = None, figures: Sequence[Figure] = ()) -> dict[str, Any]:
@@ -107,7 +95,7 @@ def chip_json(chip: Chip, sm_mhz: float | None = None, figures: Sequence[Figure]
     return document | ({"figures": [each._asdict() for each in figures]} if figures else {})
 
 
-def occupancy_page(chip: Chip, resident: Occupancy, step: Step | None) -> Page:
+def occupancy_page(chip: Chip, resident: Occupancy, step: Step | None) -> list[Block]:
     resource = " and ".join(RESOURCES[name] for name, blocks in resident.limits if blocks == resident.blocks)
     if not resident.blocks:
         verdict = f"The block does not fit on {chip.title}: it needs more {resource} than a block can have."
@@ -119,7 +107,7 @@ def occupancy_page(chip: Chip, resident: Occupancy, step: Step | None) -> Page:
     else:
         advice = "Every warp slot is in use." if resident.share >= 1 else "No single change fits more warps."
     rows = [[RESOURCES[name], str(blocks)] for name, blocks in sorted(resident.limits, key=lambda limit: limit[1])]
-    return [verdict, (("Resource", "Room for blocks"), rows), advice]
+    return _spaced(verdict, Table(("Resource", "Room for blocks"), rows), advice)
 
 
 def occupancy_json(chip: Chip, resident: Occupancy, step: Step | None) -> dict[str, Any]:
@@ -146,3 +134,8 @@ def _whole(value: float | None) -> str:
 
 def _scaled(value: float | None, unit: float) -> str:
     return "-" if value is None else figure(value / unit)
+
+
+def _spaced(*parts: str | Table) -> list[Block]:
+    """Paragraphs and tables, with a blank line after each."""
+    return [block for part in parts for block in (Text(part) if isinstance(part, str) else part, None)]

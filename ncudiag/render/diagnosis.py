@@ -13,7 +13,7 @@ from ncudiag.model.units import UNITS
 from ncudiag.ranking import KernelSummary, rank_kernels
 from ncudiag.render.names import short_name
 from ncudiag.render.page import Block, Code, Heading, Table, Text
-from ncudiag.render.text import duration, ratio
+from ncudiag.render.text import dimensions, duration, ratio
 from ncudiag.results import Clock, Diagnosis, Finding, Location, Speedup
 
 MOST_FINDINGS = 4
@@ -38,7 +38,7 @@ def launch_page(diagnosis: Diagnosis) -> Iterator[Block]:
     yield Heading(
         short_name(diagnosis.launch.kernel, 64), duration(diagnosis.duration_ns) * bool(diagnosis.duration_ns)
     )
-    yield Text(", ".join(filter(None, [board_and_clock(diagnosis), _shape(diagnosis.launch)])), "dim")
+    yield Text(", ".join(filter(None, [board_and_clock(diagnosis), grid_and_block(diagnosis.launch)])), "dim")
     yield None
     yield Text(diagnosis.verdict, "good" if diagnosis.stop else "bold")
     for number, finding in enumerate(diagnosis.findings[:MOST_FINDINGS], 1):
@@ -77,13 +77,10 @@ def gain(speedup: Speedup) -> str:
     return f"{speedup.expected:.{digits}f}x faster ({speedup.low:.{digits}f}-{speedup.high:.{digits}f}x)"
 
 
-def _shape(launch: Launch) -> str:
+def grid_and_block(launch: Launch) -> str:
     if not (launch.grid and launch.block):
         return ""
-    grid, block = (
-        "x".join(map(str, each)).removesuffix("x1").removesuffix("x1") for each in (launch.grid, launch.block)
-    )
-    return f"grid {grid}, block {block}"
+    return f"grid {dimensions(launch.grid)}, block {dimensions(launch.block)}"
 
 
 def _finding(number: int, finding: Finding, launch: Launch) -> Iterator[Block]:

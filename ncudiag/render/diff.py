@@ -3,14 +3,15 @@
 from collections.abc import Iterator, Sequence
 
 from ncudiag.analysis import Diagnoses
-from ncudiag.compare.kernels import count, total_ns
+from ncudiag.compare.kernels import total_ns
 from ncudiag.compare.results import Diff, KernelChange, Pair
 from ncudiag.compare.verdict import REASONS
 from ncudiag.model.limiter import LIMITERS
+from ncudiag.ranking import count
 from ncudiag.render.diagnosis import board_and_clock, gain
 from ncudiag.render.names import short_name
 from ncudiag.render.page import Block, Heading, Table, Text, as_markdown
-from ncudiag.render.text import clip, duration, plain, ratio
+from ncudiag.render.text import clip, duration, launch_count, plain, ratio
 from ncudiag.results import Diagnosis
 
 MOST_KERNELS = 15
@@ -154,8 +155,7 @@ def _many_kernels(diff: Diff, top: int) -> Iterator[Block]:
         yield Table(("ID", "Kernel", "Calls", "Base", "New", "Change", "Why"), [_line(row) for row in moved[:top]])
         yield from _rest(moved[top:])
     if steady := [row for row in diff.kernels if row.status == "same" and len(row.due_to) < 2]:
-        launches = sum(row.launches for row in steady)
-        yield Text(f"Within noise: {launches:,} launch{'es' * (launches != 1)}.", "dim")
+        yield Text(f"Within noise: {launch_count(sum(row.launches for row in steady))}.", "dim")
     for row in [row for row in moved if row.status != "unknown"][: min(top, MOST_EXPLAINED)]:
         yield None
         yield Heading(f"{short_name(row.kernel, 56)} (ID {row.example.launch.id})", _signed(row.delta_ns), 3)

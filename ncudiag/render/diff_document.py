@@ -4,6 +4,7 @@ from dataclasses import asdict
 
 from ncudiag.analysis import Diagnoses
 from ncudiag.compare.results import Diff, KernelChange, Pair
+from ncudiag.ranking import count
 from ncudiag.render.documents import Document
 from ncudiag.results import Diagnosis
 from ncudiag.version import __version__
@@ -57,7 +58,7 @@ def kernel_document(row: KernelChange) -> Document:
 
 def _run(diagnoses: Diagnoses) -> Document:
     run = diagnoses.run
-    return {"run": run.name, "launches": sum(each.invocations for each in run.launches), "warnings": list(run.warnings)}
+    return {"run": run.name, "launches": count(diagnoses), "warnings": list(run.warnings)}
 
 
 def _pair(pair: Pair) -> Document:

@@ -40,6 +40,14 @@ def ratio(value: float) -> str:
     return f"{value:.0f}x" if value >= 9.95 else f"{value:.1f}x" if value >= 1.195 else f"{value:.2f}x"
 
 
+def launch_count(count: int) -> str:
+    return f"{count:,} launch{'es' * (count != 1)}"
+
+
+def dimensions(extents: Sequence[int]) -> str:
+    return "x".join(map(str, extents)).removesuffix("x1").removesuffix("x1")
+
+
 def width(text: str) -> int:
     """Terminal cells."""
     if text.isascii():

@@ -61,3 +61,13 @@ def loaded(*units: str) -> Callable[[Measured], bool]:
 def has_slack(found: Measured) -> bool:
     """For `Rule.only_if`: no unit is full, so latency may be costing time."""
     return found.busiest_load() < SATURATED
+
+
+def may_use_shared(found: Measured) -> bool:
+    """For `Rule.only_if`: the launch may have shared memory, and its path may be busy enough to matter."""
+    return found.q.get("shared_bytes") != 0 and loaded("l1")(found)
+
+
+def shared_load_share(found: Measured) -> float:
+    """Of all instructions."""
+    return found.q.get("shared_loads", 0.0) / found.q["instructions"] if "instructions" in found.q else 0.0

@@ -11,6 +11,8 @@ FITS_L2 = 0.75
 DRAM_MATTERS = 0.2
 # Optimised code waits 3 to 6 cycles between dependent instructions at worst; with -G, ptxas pauses about 15 after each.
 DEBUG_WAIT_CYCLES = 10.0
+# With this much work on pipes of long fixed latency, optimised code can wait as long.
+SLOW_PIPE_SHARE, TENSOR_LOAD = 0.1, 0.3
 DEBUG_BUILD = (
     "This looks like a debug build: every instruction waits as if unscheduled. Compile without -G (use -lineinfo) "
     "and profile again before anything else."
@@ -18,7 +20,9 @@ DEBUG_BUILD = (
 
 
 def looks_unoptimised(found: Measured) -> bool:
-    slow_pipes = sum(found.mix.get(pipe, 0.0) for pipe in ("fp64", "xu")) > 0.1 or found.load("tensor") > 0.3
+    slow_pipes = (
+        sum(found.mix.get(pipe, 0.0) for pipe in ("fp64", "xu")) > SLOW_PIPE_SHARE or found.load("tensor") > TENSOR_LOAD
+    )
     cycles = found.q.get("stall_wait", found.stall("wait") * found.q.get("warp_cycles_per_issue", 0.0))
     return cycles >= DEBUG_WAIT_CYCLES and not slow_pipes
 

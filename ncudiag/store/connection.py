@@ -28,14 +28,14 @@ _CACHE_MB = 96
 _RETRY_S = (0.02, 0.12)
 
 Settings = dict[str, str | bool | int | float | list[str]]
-OFFLINE: Settings = {
+_OFFLINE: Settings = {
     "autoinstall_known_extensions": False,
     "autoload_known_extensions": False,
     "allow_persistent_secrets": False,
 }
-_READING: Settings = {**OFFLINE, "python_enable_replacements": False}
+READING: Settings = {**_OFFLINE, "python_enable_replacements": False}
 _WRITING: Settings = {
-    **OFFLINE,
+    **_OFFLINE,
     # DuckDB 2's default format does not open in 1.x clients.
     "storage_compatibility_version": "v1.2.0",
     # More threads cost more CPU and memory for little time, and would scatter the order that packs well.
@@ -197,7 +197,7 @@ def _connect(path: Path, *, read_only: bool) -> Connection:
     while True:
         try:
             # An absolute path, because DuckDB reads `md:` and the like as the address of a service.
-            return duckdb.connect(path.resolve(), read_only=read_only, config=_READING if read_only else _WRITING)
+            return duckdb.connect(path.resolve(), read_only=read_only, config=READING if read_only else _WRITING)
         except duckdb.Error as error:
             message = str(error)
             if not _LOCKED.search(message):

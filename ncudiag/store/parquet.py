@@ -19,7 +19,7 @@ from duckdb import DuckDBPyConnection as Connection
 
 from ncudiag.errors import StoreError
 from ncudiag.store import schema
-from ncudiag.store.connection import OFFLINE, reading, translated
+from ncudiag.store.connection import READING, reading, translated
 from ncudiag.store.files import drafts, publish_once
 from ncudiag.store.outcomes import Exported
 from ncudiag.store.schema import literal
@@ -64,8 +64,7 @@ def reading_folder(folder: Path, query: str) -> Iterator[Connection]:
     partitions = sorted(file.parent.name for file in root.glob(f"runs/run_key=*/{_FILE}"))
     if not partitions:
         raise StoreError(f"{folder} is a folder with no exported run in it. `ncudiag export FOLDER` writes them.")
-    settings = {**OFFLINE, "python_enable_replacements": False}
-    with translated(folder), duckdb.connect(":memory:", config=settings) as connection:
+    with translated(folder), duckdb.connect(":memory:", config=READING) as connection:
         # Making a view opens a file for every run, so only those that the query could mean are made.
         for view in [view for view in schema.views() if view.name in query.lower()] or schema.views():
             if view.name == "chips":

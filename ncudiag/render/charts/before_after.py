@@ -10,10 +10,10 @@ from ncudiag.model.units import UNITS
 from ncudiag.render.charts import marks, theme
 from ncudiag.render.charts.figure import Figure, Plot, lacking
 from ncudiag.render.charts.marks import Row, drawable, percent
-from ncudiag.render.charts.subject import LABEL_CELLS, MOST_ROWS, dimensions, distinct_labels, full_name
+from ncudiag.render.charts.subject import LABEL_CELLS, MOST_ROWS, distinct_labels, full_name
 from ncudiag.render.charts.utilization import loads_of
 from ncudiag.render.names import short_name
-from ncudiag.render.text import clip, duration
+from ncudiag.render.text import clip, dimensions, duration
 from ncudiag.results import Diagnosis
 
 SMALLEST_SHOWN = 0.05

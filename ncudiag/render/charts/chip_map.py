@@ -10,11 +10,12 @@ import altair as alt
 
 from ncudiag.model.stalls import REASONS
 from ncudiag.model.units import UNITS
+from ncudiag.ranking import weight
 from ncudiag.render.charts import marks, theme, utilization
 from ncudiag.render.charts.figure import Figure, Plot
 from ncudiag.render.charts.marks import Row, percent
 from ncudiag.render.charts.stalls import mean_stalls
-from ncudiag.render.charts.subject import Subject, weight
+from ncudiag.render.charts.subject import Subject
 from ncudiag.render.text import figure
 
 _BOX_WIDTH, _BOX_HEIGHT, _GAP, _INSET = 156, 62, 6, 8

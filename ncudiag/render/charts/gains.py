@@ -5,10 +5,11 @@ from collections import defaultdict
 import altair as alt
 
 from ncudiag.model.limiter import LIMITERS
+from ncudiag.ranking import weight
 from ncudiag.render.charts import marks, theme
 from ncudiag.render.charts.figure import CannotDraw, Figure, Plot
 from ncudiag.render.charts.marks import Row
-from ncudiag.render.charts.subject import Group, Subject, weight
+from ncudiag.render.charts.subject import Group, Subject
 from ncudiag.render.diagnosis import gain
 from ncudiag.render.text import duration, ratio
 from ncudiag.results import Diagnosis, Finding, JointFix, Speedup

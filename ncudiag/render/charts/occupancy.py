@@ -6,7 +6,8 @@ from itertools import pairwise
 import altair as alt
 
 from ncudiag.chips.chip import Chip
-from ncudiag.chips.occupancy import MAX_BLOCK_SIZE, MAX_REGISTERS, WARP_SIZE, Occupancy, next_step, occupancy
+from ncudiag.chips.occupancy import MAX_BLOCK_SIZE, MAX_REGISTERS, Occupancy, next_step, occupancy
+from ncudiag.metrics.catalogue import WARP_SIZE
 from ncudiag.model.shape import launch_shape
 from ncudiag.render.charts import marks, theme
 from ncudiag.render.charts.figure import Figure, Plot, unknown_board
@@ -43,7 +44,7 @@ def _occupancies(diagnosis: Diagnosis) -> dict[str, float]:
 def _kernel_row(group: Group) -> Row:
     shares, longest = mean_shares(group.diagnoses, _occupancies, absent_is_zero=False), group.longest
     room, achieved = shares.get("theoretical"), shares.get("achieved")
-    shape = launch_shape(dict(longest.quantities), longest.chip)
+    shape = launch_shape(longest.quantities, longest.chip)
     cap = RESOURCES[shape.capped_by] if shape and room and room < 0.99 else None
     if shape and shape.busiest_sm_blocks < shape.blocks_per_sm:
         cap = "a small grid"

@@ -10,11 +10,12 @@ from ncudiag.model.quadrant_scheduler import Cell
 from ncudiag.model.reference import CHAINS
 from ncudiag.model.stalls import REASONS
 from ncudiag.model.units import UNITS
+from ncudiag.ranking import weight
 from ncudiag.render.charts import marks, theme
 from ncudiag.render.charts.figure import Figure, unknown_board
 from ncudiag.render.charts.marks import Row, percent
 from ncudiag.render.charts.quadrant_mix import simulated
-from ncudiag.render.charts.subject import Subject, weight
+from ncudiag.render.charts.subject import Subject
 from ncudiag.render.names import short_name
 
 NEEDS = ("busy_fma", "busy_alu", "busy_xu", "busy_issue", "instructions", "global_loads", "registers", "grid_size")

@@ -24,7 +24,7 @@ _SLOWEST_OF_BATCH = 25 / 12
 
 def simulated(diagnosis: Diagnosis, chip: Chip, cycles: int) -> Quadrant | None:
     """Traced for `cycles`. None where the export lacks the instruction mix or the launch's shape."""
-    q, loads = dict(diagnosis.quantities), dict(diagnosis.loads)
+    q, loads = diagnosis.quantities, dict(diagnosis.loads)
     mix, shape = instruction_shares(q, loads, chip), launch_shape(q, chip)
     if not ("fma" in mix and shape and "instructions" in q):
         return None

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 from ncudiag.chips.chip import Chip
 from ncudiag.model.loads import implied_duration_ns, tensor_type
+from ncudiag.ranking import weight
 from ncudiag.render.charts.figure import CannotDraw, Figure, unknown_board
 from ncudiag.render.charts.marks import Row, percent
 from ncudiag.render.charts.roofline_plot import TERA, Roof, kind_title, plot, throughput
-from ncudiag.render.charts.subject import Group, Subject, weight
+from ncudiag.render.charts.subject import Group, Subject
 from ncudiag.render.text import figure
 from ncudiag.results import Clock, Diagnosis
 
@@ -70,11 +71,11 @@ def draw(subject: Subject) -> Figure:
 
 def point_of(diagnosis: Diagnosis) -> Point | None:
     """The launch's work in the number type that holds its pipe longest."""
-    q, chip, ns = diagnosis.quantities, diagnosis.chip, implied_duration_ns(dict(diagnosis.quantities))
+    q, chip, ns = diagnosis.quantities, diagnosis.chip, implied_duration_ns(diagnosis.quantities)
     if not (chip and ns and q.get("dram_bytes")) or _uncounted_tensor_work(diagnosis):
         return None
     work = {"fp32": q.get("flop_fp32", 0.0), "fp64": q.get("flop_fp64", 0.0), "fp16": _half_flop(diagnosis)}
-    if kind := tensor_type(dict(q)):
+    if kind := tensor_type(q):
         work[f"tensor_{kind}"] = q[f"tensor_ops_{kind}"]
     held = {kind: flop / peak for kind, flop in work.items() if flop and (peak := chip.flop_per_second(kind))}
     kind = max(held, key=held.__getitem__, default=None)
@@ -102,7 +103,7 @@ def _no_point(subject: Subject, diagnosis: Diagnosis) -> CannotDraw:
         return subject.lacking("roofline", NEEDS)
     if not q["dram_bytes"]:
         return CannotDraw("No roofline: no DRAM traffic", "The launch moves no bytes to or from DRAM.")
-    if not implied_duration_ns(dict(q)):
+    if not implied_duration_ns(q):
         return subject.lacking("roofline", ["duration_ns"])
     return CannotDraw("No roofline: no arithmetic", "The counters show no floating-point or tensor work to speak of.")
 

@@ -7,9 +7,10 @@ from functools import cached_property
 from typing import TypeVar
 
 from ncudiag.launch import Launch, Run
+from ncudiag.ranking import count, weight
 from ncudiag.render.charts.figure import CannotDraw, lacking
 from ncudiag.render.charts.marks import Row, drawable
-from ncudiag.render.diagnosis import board_and_clock
+from ncudiag.render.diagnosis import board_and_clock, grid_and_block
 from ncudiag.render.names import short_name
 from ncudiag.render.text import clip, duration
 from ncudiag.results import Diagnosis
@@ -19,11 +20,6 @@ Key = TypeVar("Key", bound=Hashable)
 MOST_ROWS = 15
 LABEL_CELLS = 52
 TOOLTIP_CELLS = 240
-
-
-def weight(diagnosis: Diagnosis) -> float:
-    """The launch's time over all invocations. Launches without a time weigh the same."""
-    return (diagnosis.duration_ns or 1.0) * diagnosis.launch.invocations
 
 
 def mean_shares(
@@ -68,7 +64,7 @@ class Group:
 
     @property
     def calls(self) -> int:
-        return sum(each.launch.invocations for each in self.diagnoses)
+        return count(self.diagnoses)
 
     @property
     def longest(self) -> Diagnosis:
@@ -95,14 +91,14 @@ class Subject:
 
     @property
     def about(self) -> str:
-        count = sum(each.launch.invocations for each in self.diagnoses)
+        calls = count(self.diagnoses)
         if one := self.single:
-            median = f"launch {one.launch.id}, the median of {count:,}" * (len(self.diagnoses) > 1)
+            median = f"launch {one.launch.id}, the median of {calls:,}" * (len(self.diagnoses) > 1)
             parts = [short_name(one.launch.kernel, 64), median, duration(one.duration_ns) * bool(one.duration_ns)]
             return " · ".join(filter(None, [*parts, board_and_clock(one)]))
         name = self.run.name if self.noun == "kernels" else short_name(self.diagnoses[0].launch.kernel, LABEL_CELLS)
         boards = dict.fromkeys(each.chip.title for each in self.diagnoses if each.chip)
-        parts = [clip(name, LABEL_CELLS), f"{count:,} launches of {len(self.groups):,} {self.noun}"]
+        parts = [clip(name, LABEL_CELLS), f"{calls:,} launches of {len(self.groups):,} {self.noun}"]
         return " · ".join(filter(None, [*parts, duration(self.total_ns) * bool(self.total_ns), *list(boards)[:3]]))
 
     def top(
@@ -129,11 +125,7 @@ class Subject:
     def _name(self, launch: Launch) -> str:
         if self.noun == "kernels" or self.single or not (launch.grid and launch.block):
             return short_name(launch.kernel, LABEL_CELLS)
-        return f"grid {dimensions(launch.grid)}, block {dimensions(launch.block)}"
-
-
-def dimensions(extents: Sequence[int]) -> str:
-    return "x".join(map(str, extents)).removesuffix("x1").removesuffix("x1")
+        return grid_and_block(launch)
 
 
 def _grouped(diagnoses: Sequence[Diagnosis], key: Callable[[Launch], Hashable]) -> list[list[Diagnosis]]:

@@ -34,7 +34,7 @@ def draw(subject: Subject) -> Figure:
 
 
 def _shape(diagnosis: Diagnosis) -> Shape | None:
-    return launch_shape(dict(diagnosis.quantities), diagnosis.chip)
+    return launch_shape(diagnosis.quantities, diagnosis.chip)
 
 
 def _at(shape: Shape, blocks: int) -> Row:

@@ -4,16 +4,16 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 from ncudiag.analysis import Diagnoses
-from ncudiag.ranking import KernelSummary, rank_kernels
+from ncudiag.ranking import KernelSummary, rank_kernels, weight
 from ncudiag.render.charts import gains, roofline, stalls, time_by_kernel, utilization
 from ncudiag.render.charts.marks import percent
-from ncudiag.render.charts.subject import Subject, dimensions, distinct_labels, weight
+from ncudiag.render.charts.subject import Subject, distinct_labels
 from ncudiag.render.diagnosis import diagnosis_page, gain, launch_page
 from ncudiag.render.page import Block, Code, Text
 from ncudiag.render.report import launch, markup
 from ncudiag.render.report.gallery import Place, gallery
 from ncudiag.render.report.markup import Cell, Column, count_cell, element, time_cell
-from ncudiag.render.text import duration, ratio
+from ncudiag.render.text import dimensions, duration, ratio
 from ncudiag.results import Diagnosis
 
 MOST_LAUNCHES = 10

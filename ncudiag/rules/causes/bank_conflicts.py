@@ -2,7 +2,7 @@ from ncudiag.metrics.quantities import Quantities
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
 from ncudiag.model.work import Change
-from ncudiag.rules.changes import loaded, remaining, shared_part
+from ncudiag.rules.changes import may_use_shared, remaining, shared_part
 from ncudiag.rules.rule import COUNTED, ESTIMATED, GUESSED, Detection, Rule
 from ncudiag.rules.source import by_excess
 
@@ -59,7 +59,7 @@ RULE = Rule(
         ("shared_load_wavefronts", "shared_loads"),
     ),
     uses=("busy_shared", "shared_wavefronts_counted"),
-    only_if=lambda found: found.q.get("shared_bytes") != 0 and loaded("l1")(found),
+    only_if=may_use_shared,
     explains=("shared-bandwidth", "dependency-latency", "barrier"),
     locate=by_excess("shared_wavefronts"),
     what="A warp's shared accesses take more wavefronts than their bytes need.",

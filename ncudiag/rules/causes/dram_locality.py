@@ -1,4 +1,4 @@
-from ncudiag.metrics.catalogue import SECTOR_BYTES
+from ncudiag.metrics.catalogue import SECTOR_BYTES, SECTORS_PER_LINE
 from ncudiag.model.loads import SCATTERED_SECTORS, scattered_chunk_bytes, sustained
 from ncudiag.model.measured import Measured
 from ncudiag.model.work import Change
@@ -6,7 +6,6 @@ from ncudiag.rules.changes import loaded, remaining, scaled
 from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
 from ncudiag.rules.source import by_stall
 
-SECTORS_PER_LINE = 4
 MOSTLY_MISSES = 0.5
 ADVICE = (
     "Make the unit of randomness larger: sort or bucket the indices, or keep what is used together in runs of 256 "

@@ -1,7 +1,7 @@
 from ncudiag.model.limiter import conversion_share
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
-from ncudiag.rules.changes import LEAST, fewer_instructions, loaded, merged, remaining
+from ncudiag.rules.changes import LEAST, fewer_instructions, loaded, merged, remaining, shared_load_share
 from ncudiag.rules.rule import COUNTED, ESTIMATED, Detection, Rule
 from ncudiag.rules.source import by_opcode
 
@@ -40,7 +40,7 @@ def check(found: Measured) -> Detection | None:
     removed = min(MOST_REMOVED, conversions + min(found.mix.get("fp64", 0.0), DOUBLES_PER_FUNCTION * conversions))
     change = fewer_instructions(found, removed)
     # Doubles take twice as long to come back, and their conversions several times.
-    delay = {"short": remaining(doubles, doubles + found.mix.get("xu", 0.0) - conversions + _shared_share(found))}
+    delay = {"short": remaining(doubles, doubles + found.mix.get("xu", 0.0) - conversions + shared_load_share(found))}
     delay["fixed"] = remaining(min(MOST_REMOVED, removed + found.mix.get("fp64", 0.0) / 2), 1.0)
     stray = 0 < found.mix.get("fp64", 0.0) < DOUBLES_PER_FUNCTION * conversions or bool(
         found.q.get("flop_fp32", 0.0) > found.q.get("flop_fp64", 0.0)
@@ -52,10 +52,6 @@ def check(found: Measured) -> Detection | None:
         COUNTED if found.launch.opcodes else ESTIMATED,
         "Cast to tl.float32, and check the dtype of every tensor and scalar argument.",
     )
-
-
-def _shared_share(found: Measured) -> float:
-    return found.q.get("shared_loads", 0.0) / found.q["instructions"] if "instructions" in found.q else 0.0
 
 
 RULE = Rule(

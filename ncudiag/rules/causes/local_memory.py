@@ -1,3 +1,5 @@
+from ncudiag.chips.occupancy import MAX_REGISTERS
+from ncudiag.metrics.catalogue import SECTOR_BYTES
 from ncudiag.model.limiter import integer_share
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
@@ -10,7 +12,8 @@ LEAST_SHARE = 0.002
 INDEXING_INSTRUCTIONS = 3.0
 SECTORS_PER_ACCESS = 4.0
 SECTORS_PER_WAVEFRONT = 4.0
-MOST_REGISTERS = 255
+# Some of the integer work always has another purpose.
+MOST_OF_INTEGER_WORK = 0.9
 
 
 def check(found: Measured) -> Detection | None:
@@ -20,7 +23,9 @@ def check(found: Measured) -> Detection | None:
         return None
     spilled = q["spill_instructions"] > accesses / 2 if "spill_instructions" in q else None
     indexing = (
-        0.0 if spilled else min(INDEXING_INSTRUCTIONS * accesses / instructions, 0.9 * (integer_share(found) or 0.0))
+        0.0
+        if spilled
+        else min(INDEXING_INSTRUCTIONS * accesses / instructions, MOST_OF_INTEGER_WORK * (integer_share(found) or 0.0))
     )
     loads = q.get("local_load_sectors", SECTORS_PER_ACCESS * q["local_loads"])
     stores = q.get("local_store_sectors", SECTORS_PER_ACCESS * q["local_stores"])
@@ -32,7 +37,7 @@ def check(found: Measured) -> Detection | None:
         q.get("l2_read_sectors", other_sectors) + q.get("l2_write_sectors", stores),
     )
     # Whatever DRAM moves beyond the global sectors can only be local memory.
-    in_dram = remaining(q.get("dram_bytes", 0.0) - 32 * other_sectors, q.get("dram_bytes", 0.0))
+    in_dram = remaining(q.get("dram_bytes", 0.0) - SECTOR_BYTES * other_sectors, q.get("dram_bytes", 0.0))
     lsu = remaining(accesses, accesses + others + q.get("shared_loads", 0.0) + q.get("shared_stores", 0.0))
     waits = remaining(q["local_loads"], q["local_loads"] + q.get("global_loads", 0.0))
     return Detection(
@@ -55,7 +60,7 @@ def check(found: Measured) -> Detection | None:
 
 def _advice(spilled: bool | None, registers: int) -> str:
     indexed = "Index private arrays with constants only (unroll their loops), or move them to shared memory."
-    if registers >= MOST_REGISTERS:
+    if registers >= MAX_REGISTERS:
         return "All 255 registers are in use: keep fewer values alive, with a smaller tile for each thread."
     capped = f"Lift the cap of {registers} registers" if registers else "Lift the register cap"
     spills = f"{capped} (__launch_bounds__, -maxrregcount), even at the cost of occupancy."

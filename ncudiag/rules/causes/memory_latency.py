@@ -3,7 +3,7 @@ from math import inf
 from ncudiag.metrics.catalogue import SECTOR_BYTES
 from ncudiag.model import delays
 from ncudiag.model.measured import Measured
-from ncudiag.model.stalls import stall_sentence
+from ncudiag.model.stalls import is_hand_off, stall_sentence
 from ncudiag.model.work import Change
 from ncudiag.rules.changes import has_slack
 from ncudiag.rules.rule import ESTIMATED, GUESSED, Detection, Rule
@@ -21,7 +21,7 @@ def check(found: Measured) -> Detection | None:
     q = found.q
     if found.stall("long_scoreboard") < DOMINANT or not has_slack(found) or q.get("bulk_loads"):
         return None
-    if found.work.asynchronous and not q.get("global_loads"):
+    if is_hand_off("long_scoreboard", found):
         return None
     evidence = [*stall_sentence(found, "long_scoreboard")]
     more, width = GOOD_BYTES_IN_FLIGHT / 256, None

@@ -1,6 +1,14 @@
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
-from ncudiag.rules.changes import fewer_instructions, loaded, merged, remaining, scaled, shared_part
+from ncudiag.rules.changes import (
+    fewer_instructions,
+    may_use_shared,
+    merged,
+    remaining,
+    scaled,
+    shared_load_share,
+    shared_part,
+)
 from ncudiag.rules.rule import GUESSED, Detection, Rule
 from ncudiag.rules.source import by_opcode
 
@@ -24,7 +32,6 @@ def check(found: Measured) -> Detection | None:
     )
     if per_wavefront * conflicts >= REUSED_ALREADY or q.get("shared_loads") == 0 == q.get("shared_matrix_loads", 0.0):
         return None
-    accesses = q.get("shared_loads", 0.0) / q["instructions"] if "instructions" in q else 0.0
     # A larger tile for each thread is a larger one for the block, which also fetches less.
     return Detection(
         (
@@ -34,7 +41,7 @@ def check(found: Measured) -> Detection | None:
         "Reuse each shared value from registers: give every thread a tile of results (4 x 4 or more), and read 16 "
         "bytes at a time.",
         merged(
-            fewer_instructions(found, accesses * (1 - 1 / REUSE)),
+            fewer_instructions(found, shared_load_share(found) * (1 - 1 / REUSE)),
             {"l1": remaining(1 - 1 / REUSE, 1.0)} | scaled(1 / REUSE, "lsu"),
             scaled(1 / REUSE, "short", "memory"),
         ),
@@ -49,7 +56,7 @@ RULE = Rule(
     check,
     needs=(("busy_shared", "busy_fma"),),
     uses=("shared_loads", "shared_matrix_loads", "instructions"),
-    only_if=lambda found: found.q.get("shared_bytes") != 0 and loaded("l1")(found),
+    only_if=may_use_shared,
     explains=("barrier",),
     locate=by_opcode("LDS"),
     what="Conflict-free shared memory traffic fills the L1/shared data path.",

@@ -16,10 +16,13 @@ OLDER_RATE = 0.6
 OFFLOADED = 0.5
 # A register-tiled product is nearly all FFMA, fed from shared memory in a loop over K.
 GEMM_FMA_SHARE = 0.6
+GEMM_FUSED_SHARE = 0.95
 GEMM_FMAS_PER_SHARED_LOAD = (2, 64)
 GEMM_LEAST_LOADS_PER_WARP = 8
 # Tuned tensor kernels reach about this share of the peak.
 REACHABLE = 0.7
+# Their operands still come from shared memory, so its traffic falls by less than the arithmetic does.
+MOST_OPERAND_RELIEF = 3
 
 
 def check(found: Measured) -> Detection | None:
@@ -56,7 +59,7 @@ def _on_fma_pipe(found: Measured) -> Detection | None:
         return None
     per_load = share * q["instructions"] / q["shared_loads"]
     fetches = (q.get("global_loads", 0.0) + q.get("async_copies", 0.0)) / q["warps_launched"]
-    fused = 2 * q["thread_ffma"] >= 0.95 * q["flop_fp32"]
+    fused = 2 * q["thread_ffma"] >= GEMM_FUSED_SHARE * q["flop_fp32"]
     fed = GEMM_FMAS_PER_SHARED_LOAD[0] <= per_load <= GEMM_FMAS_PER_SHARED_LOAD[1]
     if not (fused and fed and fetches >= GEMM_LEAST_LOADS_PER_WARP) or found.load("xu") > LEAST_TENSOR_LOAD:
         return None
@@ -72,7 +75,7 @@ def _on_fma_pipe(found: Measured) -> Detection | None:
         f"If it is one and {kind.upper()} inputs are precise enough, use the tensor cores (cuBLAS with TF32 "
         "allowed, wmma).",
         Change(
-            scaled(1 / quicker, "issue", "fma", "imad") | scaled(1 / min(quicker, 3), "l1", "lsu"),
+            scaled(1 / quicker, "issue", "fma", "imad") | scaled(1 / min(quicker, MOST_OPERAND_RELIEF), "l1", "lsu"),
             scaled(1 / quicker, *DELAYS),
         ),
         GUESSED,

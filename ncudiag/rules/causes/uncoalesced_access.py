@@ -1,4 +1,4 @@
-from ncudiag.metrics.catalogue import SECTOR_BYTES
+from ncudiag.metrics.catalogue import SECTOR_BYTES, SECTORS_PER_LINE
 from ncudiag.metrics.quantities import Quantities
 from ncudiag.model.measured import Measured
 from ncudiag.model.stalls import stall_sentence
@@ -21,7 +21,6 @@ ALIGN = (
     "Tiles load element by element when rows are not aligned to 16 bytes: pad each dimension to a multiple of 8 "
     "elements, and load along the contiguous one."
 )
-SECTORS_PER_LINE = 4
 # The widest access, 16 bytes a lane, needs this many.
 MOST_SECTORS_NEEDED = 16
 
